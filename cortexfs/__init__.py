@@ -1,0 +1,1 @@
+"""Runs teams of coding agents and keeps everything in plain files."""

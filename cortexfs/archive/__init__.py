@@ -1,0 +1,1 @@
+"""Carries a Home between machines: merge, move, pack, prune and verification."""

@@ -1,0 +1,1 @@
+"""What takes an agent's turn: our own loop or an agent program."""

@@ -1,0 +1,1 @@
+"""Hand-edited files: settings, profiles, agents, templates and prompts."""

@@ -1,0 +1,1 @@
+"""Child sessions: launch, admission, output contracts and cancellation."""

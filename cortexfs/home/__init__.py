@@ -1,0 +1,1 @@
+"""The Home folder: its layout, its lock, atomic files and its Git history."""

@@ -1,0 +1,1 @@
+"""Model APIs: wire formats, retries and prices."""

@@ -1,0 +1,1 @@
+"""The journal of each session tree, its raw evidence and its accounting."""

@@ -1,0 +1,1 @@
+"""The read side: views, indexes, transcripts, run events and costs."""

@@ -1,0 +1,1 @@
+"""Wires the parts together and owns the Home. This is the Python API."""

@@ -1,0 +1,1 @@
+"""Relays of agents through a template."""

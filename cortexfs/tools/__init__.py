@@ -1,0 +1,1 @@
+"""What agents can do: tools, permissions, the sandbox and child processes."""

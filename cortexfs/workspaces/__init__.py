@@ -1,0 +1,1 @@
+"""The user's directories: references to them, snapshots and worktrees."""

@@ -1,0 +1,43 @@
+"""Every test runs in an emptied environment, with a scratch `HOME` and a scratch Home."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cortexfs.home.paths import Home
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def empty_environment(tmp_path_factory, monkeypatch):
+    scratch = tmp_path_factory.mktemp("user")
+    for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), SYSTEM_PATH]))
+    monkeypatch.setenv("HOME", str(scratch))
+    monkeypatch.setenv("CORTEX_HOME", str(scratch / "cortex"))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+SYSTEM_PATH = os.pathsep.join(["/usr/local/bin", "/opt/homebrew/bin", "/usr/bin", "/bin"])
+
+
+@pytest.fixture
+def home(empty_environment):
+    """The scratch Home. It does not exist until something creates it."""
+    return Home.locate()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path / "workspace"
+    folder.mkdir()
+    return folder
