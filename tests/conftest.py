@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from cortexfs.home.paths import Home
 
+pytest_plugins = ["tests.support.cli", "tests.support.model_server"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

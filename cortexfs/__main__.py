@@ -1,0 +1,3 @@
+from cortexfs.cli.main import main
+
+main(prog_name="cortexfs")

@@ -1,0 +1,83 @@
+"""The options that every command shares, and the object through which it acts and prints."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+import click
+
+from cortexfs.cli.output import echo_json
+from cortexfs.errors import CortexError
+from cortexfs.home.paths import Home
+
+if TYPE_CHECKING:
+    from cortexfs.runtime.operations import Operation
+
+P = ParamSpec("P")
+Request = TypeVar("Request")
+Result = TypeVar("Result")
+
+MAX_STDIN_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Invocation:
+    home: Home
+    json: bool
+
+    def call(self, operation: "Operation[Request, Result]", request: Request) -> Result:
+        """Perform the operation where it belongs: in the process that owns the Home, or here."""
+        import asyncio
+
+        from cortexfs.runtime.client import perform
+
+        self.prepare()
+        return asyncio.run(perform(self.home, operation, request))
+
+    def prepare(self) -> bool:
+        """Create the Home if this is its first use, and say whether it was."""
+        from cortexfs.home.create import ensure_home
+
+        return ensure_home(self.home, _populate)
+
+    def show(self, value: Result, as_text: Callable[[Result], object]) -> None:
+        """Print the value as JSON if that was asked for, else let `as_text` print it."""
+        if self.json:
+            echo_json(value)
+        else:
+            as_text(value)
+
+
+def _populate(home: Home) -> None:
+    from cortexfs.config.defaults import copy_defaults
+
+    copy_defaults(home)
+
+
+def invoked(command: Callable[Concatenate[Invocation, P], None]) -> Callable[..., None]:
+    """Give a command `--home` and `--format`, and pass it an `Invocation` first. Put this next to `def`."""
+
+    @click.option("--home", metavar="DIR", help="The Home. Default: $CORTEX_HOME, else ~/.cortex.")
+    @click.option(
+        "--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print."
+    )
+    @functools.wraps(command)
+    def run(*args: Any, home: str | None, form: str, **options: Any) -> None:
+        given = home or click.get_current_context().find_root().params.get("home")
+        command(Invocation(Home.locate(given), form == "json"), *args, **options)
+
+    return run
+
+
+def read_text(argument: str) -> str:
+    """The argument, or all of stdin when it is `-`."""
+    if argument != "-":
+        return argument.encode(errors="surrogateescape").decode(errors="replace")
+    data = click.get_binary_stream("stdin").read(MAX_STDIN_BYTES + 1)
+    if len(data) > MAX_STDIN_BYTES:
+        raise CortexError("The text on stdin is over 8 MiB. Save it in the workspace and name the file.")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise CortexError(f"The text on stdin is not UTF-8 (byte {error.start}).") from error

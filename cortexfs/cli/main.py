@@ -1,0 +1,89 @@
+"""The `cortexfs` command. A subcommand's module is imported only when it runs, so help is quick."""
+
+import errno
+from importlib import import_module
+from typing import Any
+
+import click
+
+from cortexfs.errors import CortexError, Exit
+
+# Section of the help -> command -> (where it is defined under `cortexfs.cli`, its summary).
+COMMANDS = {
+    "Get started": {
+        "demo": ("demo:demo", "Watch a review loop repair a small project."),
+        "init": ("home:init", "Create the Home, with default agents and profiles."),
+        "doctor": ("home:doctor", "Check the set-up and the records."),
+    },
+    "Run agents": {
+        "send": ("send:send", "Send a message to one agent."),
+        "thread": ("thread:thread", "Run a team of agents, and follow or steer it."),
+        "task": ("task:task", "Keep a backlog that agents work through."),
+        "delegate": ("delegate:delegate", "Start and inspect child sessions."),
+        "template": ("template:template", "Inspect, check and edit agents and templates."),
+    },
+    "See what happened": {
+        "status": ("home:status", "Show who owns the Home, and what runs or waits."),
+        "session": ("session:session", "Read, search and steer sessions."),
+        "stats": ("stats:stats", "Show tokens and cost."),
+        "record": ("record:record", "Record the model calls of any command."),
+    },
+    "Keep it running": {
+        "serve": ("server:serve", "Run the server: dispatcher, API and web page."),
+        "stop": ("server:stop", "Stop the server."),
+        "mcp": ("mcp:mcp", "Offer threads and delegation to your own agent program."),
+        "data": ("data:data", "Pack, move, merge or prune a Home."),
+    },
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for section in COMMANDS.values():
+            if cmd_name in section:
+                module, attribute = section[cmd_name][0].split(":")
+                command: click.Command = getattr(import_module(f"cortexfs.cli.{module}"), attribute)
+                return command
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CortexError as error:
+            _fail(ctx, str(error), error.exit_code)
+        except KeyboardInterrupt:
+            ctx.exit(Exit.CANCELLED)
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # The reader left, as `head` does; click ends quietly.
+            _fail(ctx, str(error), Exit.FAILED)
+
+
+def _fail(ctx: click.Context, message: str, code: Exit) -> None:
+    from cortexfs.cli.output import note
+
+    note(f"Error: {message}")
+    ctx.exit(code)
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--home", metavar="DIR", help="The Home. Default: $CORTEX_HOME, else ~/.cortex.")
+@click.version_option(package_name="cortexfs", message="cortexfs %(version)s")
+def main(home: str | None) -> None:
+    """Run teams of coding agents, and keep everything in plain files."""
+
+
+def task_main() -> None:
+    """The `cortex-task` command."""
+    import sys
+
+    main(["task", *sys.argv[1:]], prog_name="cortexfs")

@@ -1,0 +1,90 @@
+"""What commands print. Data goes to stdout, remarks to stderr, and no text can steer the terminal."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+import click
+
+from cortexfs.home.model import to_json
+
+# Control characters, the marks that reverse the direction of text, and bytes that were not text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """The text with everything that a terminal would obey written out as an escape."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return safe(line if len(line) <= limit else line[: limit - 1] + "…")
+
+
+def echo(text: str = "", *, color: str | None = None) -> None:
+    click.secho(safe(text), fg=color)
+
+
+def note(text: str, *, color: str | None = None) -> None:
+    """Progress, a warning or an error."""
+    click.secho(safe(text), fg=color, err=True)
+
+
+def echo_json(value: object, *, indent: int = 2) -> None:
+    click.echo(to_json(value, indent=indent))
+
+
+def fields(values: Mapping[str, object]) -> None:
+    """One labelled value a line. Those that are None or empty are left out."""
+    shown = {label: str(value) for label, value in values.items() if value not in (None, "")}
+    width = max(map(len, shown), default=0) + 2
+    for label, value in shown.items():
+        echo(label.ljust(width) + value.replace("\n", "\n" + " " * width))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    """One line a row. Only the last column is ever cut to fit a terminal, so put free text there."""
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [["-" if cell is None else one_line(str(cell)) for cell in row] for row in rows]
+    if not lines:
+        if empty:
+            note(empty)
+        return
+    lines.insert(0, [header.upper() for header in headers])
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)][:-1]
+    room = max(_columns() - sum(widths) - 2 * len(widths), 20)
+    for number, (*cells, last) in enumerate(lines):
+        end = last if cell_len(last) <= room else set_cell_size(last, room - 1) + "…"
+        line = "  ".join([*map(set_cell_size, cells, widths), end]).rstrip()
+        click.secho(line, bold=number == 0)
+
+
+def _columns() -> int:
+    import shutil
+
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
+def usd(amount: Decimal | float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    hours, rest = divmod(int(seconds), 3600)
+    return f"{hours}h{rest // 60:02}m" if hours else f"{rest // 60}m{rest % 60:02}s"
+
+
+def local_time(moment: datetime | str | None) -> str | None:
+    """A time, or its ISO form, on the user's clock."""
+    if moment is None:
+        return None
+    parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return parsed.astimezone().strftime("%Y-%m-%d %H:%M")
