@@ -1,0 +1,80 @@
+"""What one step said, as conditions read it: its additions to the artifact and its final reply."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
+_DECORATION = "*_ \t\u00a0\u3000"
+
+
+@dataclass(frozen=True, slots=True)
+class Contribution:
+    before: str
+    """The artifact as the step found it."""
+    after: str
+    """The artifact as the step left it."""
+    replies: tuple[str, ...]
+    """The final reply, then the answer if the agent was asked to be clear."""
+
+    @property
+    def added(self) -> str:
+        """The lines that the step added to the artifact."""
+        if self._appended:
+            return self.after[len(self.before) :]
+        return "\n".join(_beyond(self.after.splitlines(), self.before.splitlines()))
+
+    def text(self, *, whole_artifact: bool = False) -> str:
+        parts = (self.after if whole_artifact else self.added, *self.replies)
+        return "\n".join(line for part in parts for line in part.splitlines())
+
+    def mentions(self, marker: str) -> bool:
+        return marker in self.added or any(marker in reply for reply in self.replies)
+
+    def gives(self, marker: str, *, whole_artifact: bool = False) -> bool:
+        """Whether the marker stands on a line of its own, outside code fences and quotes."""
+        if any(_count(marker, reply) for reply in self.replies):
+            return True
+        if whole_artifact:
+            return _count(marker, self.after) > 0
+        if self._appended:
+            return _count(marker, self.added) > 0
+        # After a rewrite the added lines have lost their context, so the file as a whole must agree.
+        return _count(marker, self.added) > 0 and _count(marker, self.after) > _count(marker, self.before)
+
+    @property
+    def _appended(self) -> bool:
+        if not self.after.startswith(self.before):
+            return False
+        seam = len(self.before)
+        return self.before[-1:] in ("", "\n") or self.after[seam : seam + 1] in ("", "\r", "\n")
+
+
+def _beyond(lines: Iterable[str], old: Iterable[str]) -> Iterator[str]:
+    unmatched = Counter(old)
+    for line in lines:
+        if unmatched[line]:
+            unmatched[line] -= 1
+        else:
+            yield line
+
+
+def _count(marker: str, text: str) -> int:
+    if marker not in text:
+        return 0
+    bare = marker.strip(_DECORATION)
+    return sum(marker in line and line.strip(_DECORATION) == bare for line in _outside_fences(text))
+
+
+def _outside_fences(text: str) -> Iterator[str]:
+    opening = ""
+    for line in text.splitlines():
+        fence = _FENCE.fullmatch(line)
+        if opening:
+            if fence and fence[1].startswith(opening) and not fence[2].strip():
+                opening = ""
+        elif fence and not (fence[1][0] == "`" and "`" in fence[2]):
+            opening = fence[1]
+        else:
+            yield line

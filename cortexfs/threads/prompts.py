@@ -1,0 +1,145 @@
+"""The text that a step is given. Pure: the same scene and template give the same prompt."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cortexfs.config.definitions import Agent, Endpoint, Template
+from cortexfs.threads.transitions import markers_read
+
+_TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<open>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """Everything that a prompt may say, apart from the template."""
+
+    message: str
+    now: str
+    artifact: str = ""
+    """The artifact's absolute path, if there is one."""
+    previous: str | None = None
+    """The output of the round before. None on the first step."""
+    modified: Sequence[str] = ()
+    diff: str = ""
+    feedback: str = ""
+    """Why a check or a person sent the work back."""
+    mail: Sequence[str] = ()
+    resumed: bool = False
+    """The step runs in a session that has a history."""
+    woken: bool = False
+    """The step follows this agent's own `thread_wait`."""
+
+
+def step_prompt(
+    template: Template, at: Sequence[Endpoint], endpoint: Endpoint, scene: Scene, *, preamble: bool = True
+) -> str:
+    """Directive, preamble, the step's own prompt, then whatever came in for it."""
+    agent = template.agents[endpoint.agent]
+    stage = agent.stages.get(endpoint.stage or agent.entry_stage or "")
+    if scene.woken and scene.resumed:
+        parts = ["Your wait is over. Go on from your checkpoint."]
+    elif stage and stage.continues_session and scene.resumed:
+        parts = [_body(stage.prompt_template, scene, continues=True)]
+    else:
+        parts = [
+            with_time(agent.directive, scene.now),
+            _preamble(template, at, scene.artifact) if preamble else "",
+            _body(own_prompt(agent, endpoint.stage), scene, continues=False),
+        ]
+    parts.append(_section("Sent back", scene.feedback))
+    parts.extend(_section("Message", text) for text in scene.mail)
+    return "\n\n".join(part for part in parts if part.strip())
+
+
+def own_prompt(agent: Agent, stage: str | None) -> str:
+    found = agent.stages.get(stage or agent.entry_stage or "")
+    return found.prompt_template if found else agent.prompt_template
+
+
+def variables_in(text: str) -> set[str]:
+    return {tag["open"] or tag["name"] for tag in _TAG.finditer(text) if not tag["close"]}
+
+
+def with_time(text: str, now: str) -> str:
+    """Directives and system prompts know one variable."""
+    return text.replace("{{currentDateTime}}", now)
+
+
+def render(text: str, values: Mapping[str, str]) -> str:
+    """Substitute in one pass, so that braces inside a value stay text. Unknown names stay as written."""
+    out: list[str] = []
+    shown: list[bool] = []
+    position = 0
+    for tag in _TAG.finditer(text):
+        if all(shown):
+            out.append(text[position : tag.start()])
+        position = tag.end()
+        if tag["open"]:
+            shown.append(bool(values.get(tag["open"], "").strip()))
+        elif tag["close"] and shown:
+            shown.pop()
+        elif all(shown):
+            out.append(values.get(tag["name"], tag[0]))
+    if all(shown):
+        out.append(text[position:])
+    return "".join(out)
+
+
+def clarification(marker: str) -> str:
+    return (
+        f"You mentioned {marker} inside other text, where it does not count. Give a clear answer: if you "
+        "mean it, reply with that marker alone on a line. If you do not, say so without writing the marker."
+    )
+
+
+def _body(text: str, scene: Scene, *, continues: bool) -> str:
+    used = variables_in(text)
+    first = scene.previous is None
+    request = _section("Request", scene.message)
+    previous = "" if continues else _section("Output of the previous step", scene.previous or "")
+    files = "\n".join(f"- {path}" for path in scene.modified)
+    later = request if "previousOutput" in used or not previous else f"{request}\n\n{previous}"
+    body = render(
+        text,
+        {
+            "input": scene.message if first else later,
+            "userMessage": scene.message,
+            "previousOutput": scene.previous or "",
+            "artifactPath": scene.artifact,
+            "modifiedFiles": files,
+            "modifiedFilesWithDiff": f"{files}\n\n{_fenced(scene.diff)}" if scene.diff else files,
+            "currentDateTime": scene.now,
+        },
+    )
+    # What the template has no place for is added, or the agent would never see it.
+    if first and not used & {"input", "userMessage"}:
+        return f"{body}\n\n{request}"
+    if previous and not used & {"input", "previousOutput"}:
+        return f"{body}\n\n{previous}"
+    return body
+
+
+def _preamble(template: Template, at: Sequence[Endpoint], artifact: str) -> str:
+    lines = []
+    if artifact:
+        lines.append(
+            f"You are one step of a thread. Its agents share the artifact {artifact}\n"
+            "Read it first, and append what the next agent needs to know."
+        )
+    lines.extend(
+        f"The marker {condition.marker} counts only as a line of its own, outside code fences and quotes, "
+        "in your final reply or in what you add to the artifact in this step. Write it only if you mean it."
+        for condition in markers_read(template, at)
+    )
+    lines.append("If the work cannot be done, call the thread_abort tool. Saying so in text stops nothing.")
+    return "\n".join(lines)
+
+
+def _section(title: str, text: str) -> str:
+    return f"## {title}\n\n{text}" if text.strip() else ""
+
+
+def _fenced(diff: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
+    return f"{fence}diff\n{diff.rstrip()}\n{fence}"

@@ -1,0 +1,223 @@
+"""The next move of a thread, as a pure function of its template and of what its last steps said.
+
+A thread's position is a set of endpoints. One step runs at each; together they are a round.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from cortexfs.config import patterns
+from cortexfs.config.definitions import (
+    Always,
+    Approval,
+    Condition,
+    Convergence,
+    Endpoint,
+    OutputContains,
+    Template,
+    Transition,
+)
+from cortexfs.threads.contribution import Contribution
+from cortexfs.threads.events import Check, Decision, Ending, Move
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """A round's finished steps, and what was found out about them since."""
+
+    at: tuple[Endpoint, ...]
+    results: Sequence[Contribution]
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    """By command."""
+    decision: Decision | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    steps: int = 0
+    spent: Decimal = Decimal(0)
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """Repeats so far, by edge."""
+    approved: bool | None = None
+    """The latest verdict, if there was one."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunCommand:
+    """The decision needs this command's exit code."""
+
+    command: str
+    timeout_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class AskPerson:
+    """The decision needs a person's approval."""
+
+    prompt: str
+
+
+Next = Move | Ending | RunCommand | AskPerson
+
+
+def decide(template: Template, round_: Round, progress: Progress) -> Next:
+    """The first rule that matches wins. Limits stop further steps, but never rename an ending."""
+    for rule in rules_from(template, round_.at):
+        found = _follow(template, rule, round_, progress)
+        if isinstance(found, Move):
+            approved = progress.approved if found.approved is None else found.approved
+            return limit_reached(template, progress, len(found.at), approved) or found
+        if found is not None:
+            return found
+    return finish("no_matching_transition", progress.approved)
+
+
+def finish(reason: str, approved: bool | None) -> Ending:
+    """The ending of a thread whose last step gave no verdict."""
+    note = "not approved: revised, not reviewed again" if approved is False else ""
+    return Ending("completed", reason, note, approved)
+
+
+def limit_reached(template: Template, progress: Progress, steps: int, approved: bool | None) -> Ending | None:
+    """The ending that rules out so many further steps, if a limit does."""
+    cap = template.max_total_cost_usd
+    if progress.steps + steps > template.max_total_steps:
+        return at_limit("max_iterations", f"reached maxTotalSteps ({template.max_total_steps})", approved)
+    if cap is not None and progress.spent > cap:
+        return at_limit("cost_limit", f"spent ${progress.spent:.4f}, past maxTotalCostUsd (${cap})", approved)
+    return None
+
+
+def at_limit(reason: str, note: str, approved: bool | None) -> Ending:
+    return Ending("completed", reason, f"not approved: {note}" if approved is False else note, approved)
+
+
+def enter(template: Template, endpoint: Endpoint) -> Endpoint:
+    """The endpoint with the stage at which its agent is entered."""
+    stage = endpoint.stage or template.agents[endpoint.agent].entry_stage
+    return endpoint if stage == endpoint.stage else Endpoint(endpoint.agent, stage)
+
+
+def rules_from(template: Template, at: Sequence[Endpoint]) -> list[Transition]:
+    return [rule for rule in template.transitions if _covers(rule.sources, at)]
+
+
+def markers_read(template: Template, at: Sequence[Endpoint]) -> list[Convergence]:
+    """The condition that will look for a marker after a round here. Later ones are never reached."""
+    for rule in rules_from(template, at):
+        if isinstance(rule.condition, Convergence) and rule.condition.marker:
+            return [rule.condition]
+        if isinstance(rule.condition, Always | Convergence | Approval):
+            break
+    return []
+
+
+def unclear_marker(template: Template, at: Sequence[Endpoint], result: Contribution) -> str | None:
+    """The marker that this step only mentioned inside other text."""
+    for condition in markers_read(template, at):
+        if condition.marker and result.mentions(condition.marker) and not holds(condition, result):
+            return condition.marker
+    return None
+
+
+def settles_round(template: Template, at: Sequence[Endpoint], result: Contribution) -> bool:
+    """Whether this one result decides a parallel round, so that the other branches can stop."""
+    rules = rules_from(template, at)
+    return bool(rules) and rules[0].join == "any" and holds(rules[0].condition, result)
+
+
+def strands(template: Template, previous: Template, at: Sequence[Endpoint]) -> str | None:
+    """Why a thread at this position could not go on under an edited template, if it could not."""
+    for endpoint in at:
+        agent = template.agents.get(endpoint.agent)
+        if agent is None:
+            return f"it no longer has the agent {endpoint.agent}"
+        if endpoint.stage and endpoint.stage not in agent.stages:
+            return f"{endpoint.agent} no longer has the stage {endpoint.stage}"
+    entered = [enter(template, endpoint) for endpoint in at]
+    if rules_from(previous, at) and not rules_from(template, entered):
+        return f"no transition leaves {' + '.join(map(str, at))} any more"
+    return None
+
+
+def holds(condition: Condition, result: Contribution) -> bool:
+    """Whether the step's own text meets the condition. Commands and people are asked afterwards."""
+    if isinstance(condition, Always | Approval):
+        return True
+    whole = condition.scope == "artifact"
+    if isinstance(condition, Convergence):
+        return condition.marker is None or result.gives(condition.marker, whole_artifact=whole)
+    found = bool(patterns.search(condition.pattern, result.text(whole_artifact=whole)))
+    return found == isinstance(condition, OutputContains)
+
+
+def _covers(sources: Sequence[Endpoint], at: Sequence[Endpoint]) -> bool:
+    if len(sources) != len(at):
+        return False
+    left = list(at)
+    # Sources that name a stage choose first, since a bare agent matches any.
+    for source in sorted(sources, key=lambda source: source.stage is None):
+        match = next((e for e in left if e.agent == source.agent and source.stage in (None, e.stage)), None)
+        if match is None:
+            return False
+        left.remove(match)
+    return True
+
+
+def _follow(template: Template, rule: Transition, round_: Round, progress: Progress) -> Next | None:
+    condition = rule.condition
+    join = all if rule.join == "all" else any
+    met = join(holds(condition, result) for result in round_.results)
+    if isinstance(condition, Convergence):
+        return _converge(template, rule, condition, round_, progress, met=met)
+    if isinstance(condition, Approval):
+        return _approve(template, rule, condition, round_, progress)
+    if not met:
+        return None
+    return Move(_targets(template, rule)) if rule.targets else finish("completed", progress.approved)
+
+
+def _converge(
+    template: Template, rule: Transition, gate: Convergence, round_: Round, progress: Progress, *, met: bool
+) -> Next:
+    feedback = ""
+    if met and gate.command:
+        check = round_.checks.get(gate.command)
+        if check is None:
+            return RunCommand(gate.command, gate.timeout)
+        met = check.exit_code == 0
+        feedback = f"The check `{gate.command}` {check.summary}:\n\n{check.output}".rstrip()
+    if met:
+        return _passed(template, rule, "converged", advance=gate.on_marker == "advance")
+    again = _targets(template, rule) if gate.on_marker == "stop" and rule.targets else round_.at
+    return _repeat(rule, again, gate.max_iterations, progress, feedback)
+
+
+def _approve(template: Template, rule: Transition, gate: Approval, round_: Round, progress: Progress) -> Next:
+    decision = round_.decision
+    if decision is None:
+        goal = f"go on to {' + '.join(map(str, rule.targets))}" if rule.targets else "finish"
+        return AskPerson(gate.prompt or f"Approve the work of {' + '.join(map(str, round_.at))} and {goal}?")
+    if decision.approved:
+        return _passed(template, rule, "approved", advance=True)
+    feedback = f"The user did not approve this.\n\n{decision.note}".rstrip()
+    return _repeat(rule, round_.at, gate.max_iterations, progress, feedback)
+
+
+def _passed(template: Template, rule: Transition, reason: str, *, advance: bool) -> Move | Ending:
+    if advance and rule.targets:
+        return Move(_targets(template, rule), approved=True)
+    return Ending("completed", reason, approved=True)
+
+
+def _repeat(
+    rule: Transition, at: tuple[Endpoint, ...], allowed: int, progress: Progress, feedback: str
+) -> Move | Ending:
+    if progress.counts.get(rule.edge, 0) >= allowed:
+        return at_limit("max_iterations", f"reached maxIterations ({allowed}) on {rule.edge}", False)
+    return Move(at, repeat=rule.edge, approved=False, feedback=feedback)
+
+
+def _targets(template: Template, rule: Transition) -> tuple[Endpoint, ...]:
+    return tuple(enter(template, target) for target in rule.targets)
