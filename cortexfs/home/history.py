@@ -1,0 +1,171 @@
+"""The Home's Git history.
+
+Commits are built in a scratch index, so the user's staged changes, hooks and `index.lock` have no say.
+One that cannot be made yet waits on disk with the content it had, and is made in its turn.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from cortexfs.errors import CortexError, DamageError
+from cortexfs.home.files import make_folder, replace_file
+from cortexfs.home.git import Git, GitError, nul_joined
+from cortexfs.home.lock import short_lock
+from cortexfs.home.model import Model, to_json
+from cortexfs.home.paths import Home
+
+LOG = logging.getLogger(__name__)
+
+# A commit made during one of these would be dropped when the user aborts it.
+USER_OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply")
+
+
+class Change(Model, frozen=True):
+    message: str
+    paths: tuple[str, ...]
+    tree: str | None = None
+    """The commit `base` with these paths as they were at the time."""
+    base: str | None = None
+
+
+class Arrears(Model, frozen=True):
+    changes: tuple[Change, ...] = ()
+    unindexed: tuple[str, ...] = ()
+    """Committed files that the user's index has yet to learn of, because it was locked."""
+
+
+class History:
+    def __init__(
+        self,
+        home: Home,
+        holds_secret: Callable[[bytes], bool] | None = None,
+        warn: Callable[[str], None] = LOG.warning,
+    ) -> None:
+        self._home = home
+        self._git = Git.pinned(home.root, home.root / ".git")
+        self._file = home.meta / "history-pending.json"
+        self._holds_secret = holds_secret
+        self._warn = warn
+        self._turn = asyncio.Lock()
+
+    async def commit(self, paths: Iterable[Path], message: str) -> bool:
+        """Commit these files and folders as they are now. False means that the commit waits for a retry."""
+        return await self._in_turn([self._change(paths, message)])
+
+    async def retry(self) -> bool:
+        """Make the commits that wait, if any."""
+        return not self._file.exists() or await self._in_turn([])
+
+    def commit_blocking(self, paths: Iterable[Path], message: str) -> bool:
+        """For code that runs before the event loop, or already in a worker thread."""
+        return self._report(*self._settle([self._change(paths, message)]))
+
+    def waiting(self) -> list[str]:
+        """The subjects of the commits that could not be made yet."""
+        return [change.message.partition("\n")[0] for change in self._read().changes]
+
+    def _change(self, paths: Iterable[Path], message: str) -> Change:
+        root = self._home.root
+        return Change(message, tuple(str((root / path).relative_to(root)) for path in paths))
+
+    async def _in_turn(self, changes: list[Change]) -> bool:
+        async with self._turn:
+            return self._report(*await asyncio.to_thread(self._settle, changes))
+
+    def _report(self, done: bool, warnings: list[str]) -> bool:
+        for warning in warnings:
+            self._warn(warning)
+        return done
+
+    def _settle(self, new: list[Change]) -> tuple[bool, list[str]]:
+        warnings: list[str] = []
+        try:
+            with short_lock(self._home, "history"):
+                before = self._read()
+                changes = (*before.changes, *(change for change in new if change.paths))
+                after = self._work_off(replace(before, changes=changes), warnings)
+                self._write(after)
+        except (CortexError, OSError) as error:
+            return False, [f"The Home's files are saved, but not committed to Git: {error}"]
+        return not after.changes, warnings
+
+    def _work_off(self, arrears: Arrears, warnings: list[str]) -> Arrears:
+        try:
+            head = self._git.commit_of("HEAD")
+            captured = (c if c.tree else self._capture(c, head, warnings) for c in arrears.changes)
+            arrears = replace(arrears, changes=tuple(captured))
+            self._refuse_during_user_operation()
+            while arrears.changes:
+                head, files = self._apply(arrears.changes[0], head)
+                arrears = Arrears(arrears.changes[1:], tuple(sorted({*arrears.unindexed, *files})))
+            if arrears.unindexed:
+                self._reset(self._git, "HEAD", arrears.unindexed)
+        except (GitError, OSError) as error:
+            what = "A commit in the Home" if arrears.changes else "Updating the Home's Git index"
+            warnings.append(f"{what} will be tried again; nothing is lost. {error}")
+            return arrears
+        return Arrears()
+
+    def _refuse_during_user_operation(self) -> None:
+        for name in USER_OPERATIONS:
+            if (self._home.root / ".git" / name).exists():
+                raise GitError(f"A Git operation is in progress in {self._home.root} (.git/{name}).")
+
+    def _capture(self, change: Change, head: str | None, warnings: list[str]) -> Change:
+        with self._git.scratch_index() as git:
+            git("read-tree", head or "--empty")
+            # Only the Home's own ignore files count: a global one must not hide a checkpoint.
+            listing = ("ls-files", "-z", "--cached", "--others", "--exclude-per-directory=.gitignore")
+            files = git.names(*listing, "--", *change.paths)
+            withheld = [name for name in files if self._is_secret(self._home.root / name)]
+            warnings += [f"{name} holds a secret, so it is not committed to Git." for name in withheld]
+            kept = nul_joined(name for name in files if name not in withheld)
+            git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=kept)
+            return replace(change, tree=git("write-tree"), base=head)
+
+    def _is_secret(self, path: Path) -> bool:
+        if self._holds_secret is None or path.is_symlink() or not path.is_file():
+            return False
+        return self._holds_secret(path.read_bytes())
+
+    def _apply(self, change: Change, head: str | None) -> tuple[str | None, set[str]]:
+        """Returns the new head, and the committed files of which the user has staged no version."""
+        assert change.tree
+        tree = change.tree
+        if change.base != head:
+            with self._git.scratch_index() as git:
+                git("read-tree", head or "--empty")
+                self._reset(git, change.tree, change.paths)
+                tree = git("write-tree")
+        old = head or self._git("mktree")
+        files = set(self._git.names("diff-tree", "-r", "-z", "--name-only", old, tree))
+        if not files:
+            return head, files
+        staged = self._git.names("diff-index", "--cached", "-z", "--name-only", old, "--", *change.paths)
+        commit = self._git.commit_tree(tree, [head] if head else [], change.message)
+        self._git("update-ref", "-m", "cortexfs", "HEAD", commit, head or "")
+        return commit, files.difference(staged)
+
+    @staticmethod
+    def _reset(git: Git, source: str, paths: Iterable[str]) -> None:
+        git("reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", source, stdin=nul_joined(paths))
+
+    def _read(self) -> Arrears:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=Arrears)
+        except FileNotFoundError:
+            return Arrears()
+        except msgspec.DecodeError as error:
+            raise DamageError(f"{self._file} is damaged: {error}. Move it away to go on.") from error
+
+    def _write(self, arrears: Arrears) -> None:
+        if arrears == Arrears():
+            self._file.unlink(missing_ok=True)
+        else:
+            make_folder(self._file.parent)
+            replace_file(self._file, to_json(arrears, indent=2))

@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import pytest
+
+from cortexfs.home.create import ensure_home
+from cortexfs.home.history import History
+from tests.support.repositories import commit, git, write
+
+NOTE = "context/a [b]/artifact.md"
+
+
+@pytest.fixture
+def warnings():
+    return []
+
+
+@pytest.fixture
+def save(home, warnings):
+    ensure_home(home, lambda home: None)
+
+    async def save(text):
+        write(home.root, {NOTE: text})
+        history = History(home, lambda data: b"secret" in data, warnings.append)
+        return await history.commit([home.root / NOTE], text)
+
+    return save
+
+
+def versions(home):
+    commits = git(home.root, "log", "--reverse", "--format=%H", "--", "context").split()
+    return [git(home.root, "show", f"{commit}:{NOTE}") for commit in commits]
+
+
+async def test_the_users_staging_hooks_and_settings_have_no_say(home, save, warnings):
+    write(home.root, {"staged.md": "x", ".git/hooks/reference-transaction": "#!/bin/sh\nexit 1\n"})
+    git(home.root, "add", "staged.md")
+    (home.root / ".git/hooks/reference-transaction").chmod(0o755)
+    write(Path.home(), {".gitconfig": "[commit]\ngpgSign=true\n", ".config/git/ignore": "artifact.md\n"})
+    assert await save("one")
+    assert await save("one")
+    assert (versions(home), warnings) == (["one"], [])
+    assert git(home.root, "status", "--porcelain") == "A  staged.md"
+
+
+async def test_a_staged_version_of_the_same_file_stays_staged(home, save):
+    write(home.root, {NOTE: "the user's"})
+    git(home.root, "add", "context")
+    await save("ours")
+    assert (versions(home), git(home.root, "show", f":{NOTE}")) == (["ours"], "the user's")
+
+
+async def test_a_leftover_index_lock_costs_no_commit(home, save):
+    (home.root / ".git/index.lock").touch()
+    assert await save("one")
+    assert await save("two")
+    assert versions(home) == ["one", "two"]
+    (home.root / ".git/index.lock").unlink()
+    assert await History(home).retry()
+    assert git(home.root, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("obstacle", ["refs/heads/main.lock", "BISECT_LOG"])
+async def test_commits_that_had_to_wait_keep_their_own_content(home, save, warnings, obstacle):
+    (home.root / ".git" / obstacle).touch()
+    assert not await save("one")
+    assert not await save("two")
+    assert History(home).waiting() == ["one", "two"]
+    assert "tried again" in warnings[0]
+    (home.root / ".git" / obstacle).unlink()
+    commit(home.root, {"mine.md": "x"})
+    assert await History(home).retry()
+    assert versions(home) == ["one", "two"]
+    assert git(home.root, "status", "--porcelain") == ""
+
+
+async def test_a_folder_commit_takes_in_deletions(home, save):
+    await save("one")
+    (home.root / NOTE).unlink()
+    assert await History(home).commit([home.root / "context", home.hooks], "Remove\0 it\x1b[2J")
+    assert git(home.root, "ls-tree", "-r", "HEAD", "context") == ""
+    assert git(home.root, "log", "-1", "--format=%s") == "Remove  it [2J"
+
+
+async def test_a_file_with_a_secret_is_not_committed(home, save, warnings):
+    await save("a secret")
+    assert versions(home) == []
+    assert "holds a secret" in warnings[0]
