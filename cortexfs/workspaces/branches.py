@@ -1,0 +1,53 @@
+"""Joining branches. A merge is worked out aside, so a conflict never leaves a checkout half merged."""
+
+from cortexfs.errors import ConflictError
+from cortexfs.home.git import PLAIN_DIFF, Git, GitError
+
+
+class MergeConflictError(ConflictError):
+    def __init__(self, files: list[str]) -> None:
+        super().__init__(f"The changes conflict in {', '.join(files)}. Nothing was merged.")
+        self.files = files
+
+
+def contains(git: Git, commit: str, ancestor: str) -> bool:
+    return git.attempt("merge-base", "--is-ancestor", ancestor, commit)[0] == 0
+
+
+def merged(git: Git, ours: str, theirs: str, message: str) -> str:
+    """A commit that holds both. No branch moves."""
+    if contains(git, ours, theirs):
+        return ours
+    if contains(git, theirs, ours):
+        return theirs
+    conflicts, output = git.attempt(
+        "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs
+    )
+    tree, *files = output.decode(errors="replace").rstrip("\0").split("\0")
+    if conflicts:
+        raise MergeConflictError(files)
+    return git.commit_tree(tree, [ours, theirs], message)
+
+
+def merge_into(git: Git, branch: str, commit: str, message: str) -> None:
+    """Move a branch that no checkout is on."""
+    name = f"refs/heads/{branch}"
+    if f"branch {name}" in git.names("worktree", "list", "--porcelain", "-z"):
+        raise ConflictError(f"The branch {branch} is checked out. Switch that checkout to another branch.")
+    tip = git("rev-parse", "--verify", name)
+    git("update-ref", name, merged(git, tip, commit, message), tip)
+
+
+def land(checkout: Git, commit: str, message: str) -> list[str]:
+    """Bring a commit into the user's checkout, around their uncommitted work. Returns the changed files."""
+    head = checkout("rev-parse", "--verify", "HEAD")
+    result = merged(checkout, head, commit, message)
+    try:
+        checkout("merge", "-q", "--ff-only", "--no-autostash", "--no-overwrite-ignore", result)
+    except GitError as error:
+        raise ConflictError(f"Nothing was landed. {error}") from error
+    return checkout.names("diff-tree", "-r", "-z", "--name-only", head, result)
+
+
+def patch(git: Git, before: str, after: str) -> str:
+    return git.raw("diff-tree", "-p", "-M", *PLAIN_DIFF, before, after).decode(errors="replace")

@@ -1,0 +1,156 @@
+"""One of our worktrees on disk. Every call blocks."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from cortexfs.errors import ConflictError, CortexError
+from cortexfs.home.files import replace_file
+from cortexfs.home.git import Git, GitError, nul_joined
+from cortexfs.home.model import Model, to_json
+from cortexfs.workspaces import branches
+from cortexfs.workspaces.refs import Worktree
+
+
+class Supplied(Model, frozen=True):
+    """What we put into a worktree before any agent saw it. It is nobody's work."""
+
+    digests: dict[str, str] = {}
+    copies: tuple[str, ...] = ()
+    """Taken from the user's checkout and often secret, so not committed even after an edit."""
+
+
+class Checkout:
+    def __init__(self, repository: Git, folder: Path, worktree: Worktree) -> None:
+        self.repository = repository
+        self.folder = folder
+        self.worktree = worktree
+        self._branch = f"refs/heads/{worktree.branch}"
+        common = repository("rev-parse", "--path-format=absolute", "--git-common-dir")
+        self._admin = Path(common) / "worktrees" / worktree.name
+        # An agent can rewrite the folder's `.git` file, so Git is told which repository is meant.
+        self.git = Git.pinned(folder, self._admin)
+
+    def attach(self) -> bool:
+        """Make Git and the folder know each other, also after either has moved. True if the folder is new."""
+        fresh = not self.folder.exists()
+        if fresh or not self._admin.exists():
+            self._register()
+        (self.folder / ".git").unlink(missing_ok=True)
+        replace_file(self.folder / ".git", b"gitdir: " + os.fsencode(self._admin) + b"\n", durable=False)
+        replace_file(self._admin / "gitdir", os.fsencode(self.folder / ".git") + b"\n", durable=False)
+        return fresh
+
+    def _register(self) -> None:
+        if self._admin.exists():
+            shutil.rmtree(self._admin)
+        if not self.repository.commit_of(self._branch):
+            self.repository("branch", "--no-track", "--", self.worktree.branch, self.worktree.base)
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        # Checked out aside and renamed: a half-filled folder would read as files that an agent deleted.
+        with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".") as scratch:
+            draft = Path(scratch) / self.worktree.name
+            self.repository("worktree", "add", "-q", str(draft), self.worktree.branch)
+            if not self.folder.exists():
+                draft.rename(self.folder)
+
+    def note_supplied(self, copies: Iterable[str]) -> None:
+        digests = {name: self._digest(name) for name in self._untracked()}
+        replace_file(self._admin / "supplied.json", to_json(Supplied(digests, tuple(copies))))
+
+    def why_keep(self, merged_into: str) -> str | None:
+        """What would be lost with this worktree and its branch, given a commit that stays."""
+        try:
+            tips = [self._branch] if self.repository.commit_of(self._branch) else []
+            if self.folder.exists():
+                if reason := self._uncommitted():
+                    return reason
+                tips.append(self.git("rev-parse", "--verify", "HEAD"))
+            if commits := int(self.repository("rev-list", "--count", *tips, f"^{merged_into}", "--")):
+                return f"it holds {commits} commit{'s' if commits > 1 else ''} of its own"
+        except (GitError, OSError) as error:
+            return f"its state could not be read ({error})"
+        return None
+
+    def _uncommitted(self) -> str | None:
+        if self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none"):
+            return "it holds uncommitted changes"
+        if self._new_files(self._supplied()):
+            return "it holds untracked files"
+        if (self._admin / "modules").exists():
+            return "it holds submodules, which may have commits of their own"
+        return None
+
+    def tree(self) -> str:
+        """The files as they are now, written as a tree. The worktree's index stays as it is."""
+        supplied = self._supplied()
+        added = [
+            name
+            for name in self._new_files(supplied)
+            if not any(Path(name).is_relative_to(copy) for copy in supplied.copies)
+        ]
+        if nested := [name for name in added if name.endswith("/")]:
+            raise ConflictError(
+                f"{self.folder / nested[0]} is a Git repository of its own, so it cannot be committed. "
+                "Remove its .git folder, or ignore it."
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            git = self.git.with_index(Path(shutil.copy2(self._admin / "index", scratch)))
+            git("add", "--update")
+            git("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(added))
+            return git("write-tree")
+
+    def commit(self, message: str) -> str:
+        """Put all the work on the worktree's branch, wherever an agent has left HEAD. Returns its tip."""
+        tip = self.repository.commit_of(self._branch)
+        if not self.folder.exists():
+            return tip or self.worktree.base
+        heads = filter(None, [tip, self.git.commit_of("HEAD"), self.git.commit_of("MERGE_HEAD")])
+        parents = self.git("merge-base", "--independent", *heads).split()
+        parents.sort(key=lambda parent: parent != tip)
+        tree, result = self.tree(), parents[0]
+        if len(parents) > 1 or tree != self.git("rev-parse", f"{result}^{{tree}}"):
+            result = self.git.commit_tree(tree, parents, message)
+        self.git("update-ref", self._branch, result)
+        self.git("symbolic-ref", "HEAD", self._branch)
+        self.git("reset", "-q")
+        return result
+
+    def diff(self) -> str:
+        work = self.tree() if self.folder.exists() else self._branch
+        return branches.patch(self.repository, self.worktree.base, work)
+
+    def remove(self) -> None:
+        try:
+            for folder in (self.folder, self._admin):
+                if folder.exists():
+                    shutil.rmtree(folder)
+            self.folder.with_name(f"{self.worktree.name}.index").unlink(missing_ok=True)
+        except OSError as error:
+            raise CortexError(f"The worktree {self.folder} could not be removed: {error}") from error
+        self.repository("update-ref", "-d", self._branch)
+
+    def _untracked(self) -> list[str]:
+        return self.git.names("ls-files", "-z", "--others", "--exclude-standard")
+
+    def _new_files(self, supplied: Supplied) -> list[str]:
+        known = supplied.digests
+        return [name for name in self._untracked() if name not in known or known[name] != self._digest(name)]
+
+    def _supplied(self) -> Supplied:
+        path = self._admin / "supplied.json"
+        return msgspec.json.decode(path.read_bytes(), type=Supplied) if path.exists() else Supplied()
+
+    def _digest(self, name: str) -> str:
+        path = self.folder / name
+        if path.is_symlink():
+            return f"link to {path.readlink()}"
+        if path.is_dir():
+            return "repository"
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,10 @@
+import pytest
+
+from cortexfs.home.create import ensure_home
+from cortexfs.workspaces.refs import Workspaces
+
+
+@pytest.fixture
+def workspaces(home):
+    ensure_home(home, lambda home: None)
+    return Workspaces(home)

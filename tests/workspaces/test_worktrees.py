@@ -1,0 +1,113 @@
+import asyncio
+
+import pytest
+
+from cortexfs.errors import ConflictError, CortexError
+from cortexfs.home.paths import Home
+from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.worktrees import Worktrees
+from tests.support.repositories import commit, contents, git, repository, write
+
+
+@pytest.fixture
+def worktrees(home, workspaces):
+    return Worktrees(home, workspaces)
+
+
+@pytest.fixture
+def origin(workspaces, workspace):
+    return workspaces.register(repository(workspace, {"a": "1\n", "b": "2\n"}))
+
+
+def leftovers(workspace):
+    return (
+        git(workspace, "branch", "--list", "cortex*") + git(workspace, "worktree", "list").partition("\n")[2]
+    )
+
+
+async def test_eight_at_once_without_a_remote_and_clean_ones_go(worktrees, workspaces, origin, workspace):
+    refs = await asyncio.gather(*(worktrees.create(origin, "../same name") for _ in range(8)))
+    assert len({git(workspaces.path(ref), "branch", "--show-current") for ref in refs}) == 8
+    assert await asyncio.gather(*map(worktrees.remove_if_clean, refs)) == [None] * 8
+    assert not leftovers(workspace)
+
+
+def detached_commit(folder):
+    git(folder, "checkout", "--detach")
+    commit(folder, {"c": "3"})
+
+
+def break_status(folder):
+    (folder / git(folder, "rev-parse", "--git-path", "index")).write_text("not an index")
+
+
+@pytest.mark.parametrize(
+    ("work", "reason"),
+    [
+        (lambda folder: write(folder, {"new": ""}), "untracked files"),
+        (lambda folder: write(folder, {"a": "changed"}), "uncommitted changes"),
+        (lambda folder: commit(folder, {"c": "3"}), "1 commit"),
+        (detached_commit, "1 commit"),
+        (break_status, "could not be read"),
+    ],
+)
+async def test_a_worktree_that_may_hold_work_is_kept(worktrees, workspaces, origin, work, reason):
+    ref = await worktrees.create(origin, "work")
+    work(workspaces.path(ref))
+    assert reason in await worktrees.remove_if_clean(ref)
+    assert workspaces.find(ref)
+
+
+async def test_landing_brings_the_work_and_not_what_was_supplied(worktrees, workspaces, origin, workspace):
+    async def setup(folder):
+        write(folder, {"built": (folder / "key").read_text()})
+
+    write(workspace, {"key": "secret", "b": "uncommitted\n"})
+    ref = await worktrees.create(origin, "work", copy=["key"], setup=setup)
+    write(workspaces.path(ref), {"a": "agent\n", "new": "n"})
+    commit(workspace, {"c": "user"})
+    assert "secret" not in await worktrees.diff(ref)
+    assert await worktrees.land(ref, "Do the work") == ["a", "new"]
+    assert contents(workspace) == {
+        "a": "agent\n",
+        "b": "uncommitted\n",
+        "c": "user",
+        "key": "secret",
+        "new": "n",
+    }
+    assert not leftovers(workspace)
+
+
+@pytest.mark.parametrize("edit", [write, commit])
+async def test_a_conflict_leaves_the_checkout_and_the_work(worktrees, workspaces, origin, workspace, edit):
+    ref = await worktrees.create(origin, "work")
+    write(workspaces.path(ref), {"a": "agent\n", "new": "n"})
+    edit(workspace, {"a": "user\n"})
+    with pytest.raises(ConflictError):
+        await worktrees.land(ref, "Do the work")
+    assert contents(workspace) == {"a": "user\n", "b": "2\n"}
+    assert "+agent" in await worktrees.diff(ref)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [({"base": "--help"}, "no commit"), ({"copy": ["../x"]}, "outside"), ({"copy": ["absent"]}, "absent")],
+)
+async def test_a_worktree_that_cannot_be_made_leaves_nothing(
+    worktrees, origin, workspace, options, complaint
+):
+    with pytest.raises(CortexError, match=complaint):
+        await worktrees.create(origin, "work", **options)
+    assert not leftovers(workspace)
+
+
+async def test_work_survives_a_move_of_the_home_and_the_project(
+    home, worktrees, workspaces, origin, workspace
+):
+    ref = await worktrees.create(origin, "work")
+    write(workspaces.path(ref), {"a": "agent\n"})
+    moved = Home(home.root.rename(home.root.with_name("new home")))
+    workspaces = Workspaces(moved)
+    workspaces.rebind(origin, workspace.rename(workspace.with_name("new project")))
+    await Worktrees(moved, workspaces).ensure(ref)
+    assert git(workspaces.path(ref), "status", "--porcelain") == "M a"
