@@ -27,6 +27,8 @@ def empty_environment(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CORTEX_HOME", str(scratch / "cortex"))
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    # A long run asks the system not to sleep. No test may reach the real system bus.
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={scratch}/no-bus")
 
 
 SYSTEM_PATH = os.pathsep.join(["/usr/local/bin", "/opt/homebrew/bin", "/usr/bin", "/bin"])
