@@ -52,3 +52,16 @@ class DamageError(CortexError):
     """Stored data does not verify. It is left as it is."""
 
     reason = "damaged"
+
+
+class LimitReachedError(CortexError):
+    """A provider's rate or usage limit. The work is not lost: it goes on elsewhere, or later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds until the limit resets, if the provider said."""
+
+
+class ModelUnavailableError(CortexError):
+    """The profile cannot serve at all, even after retries, so its fallbacks may be tried."""

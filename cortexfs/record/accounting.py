@@ -1,0 +1,168 @@
+"""Sums over attempts. An unknown cost stays unknown: it is never counted as zero."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+import msgspec
+
+from cortexfs.home.model import Shape
+from cortexfs.record.attempts import AttemptFinished, AttemptStarted
+from cortexfs.record.events import Stamp
+
+ZERO = Decimal(0)
+
+
+class TokenTotals(Shape, frozen=True):
+    input: int
+    cache_read: int
+    cache_write: int
+    output: int
+    reasoning: int
+
+
+class UsdTotals(Shape, frozen=True):
+    total: Decimal | None
+    """Billed money, by the provider's report where there is one. None while any call's cost is unknown."""
+    estimated: Decimal
+    reported: Decimal | None
+    subscription_equivalent: Decimal
+    historical: Decimal
+
+
+class Accounting(Shape, frozen=True):
+    calls: int
+    attempts: int
+    unknown_calls: int
+    tokens: TokenTotals
+    usd: UsdTotals
+
+
+class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    calls: int = 0
+    attempts: int = 0
+    unknown_calls: int = 0
+    reported_attempts: int = 0
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    reasoning: int = 0
+    billed: Decimal = ZERO
+    estimated: Decimal = ZERO
+    reported: Decimal = ZERO
+    subscription_equivalent: Decimal = ZERO
+    historical: Decimal = ZERO
+    guessed: Decimal = ZERO
+
+    @classmethod
+    def sum(cls, parts: Iterable["Totals"]) -> "Totals":
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+
+    @property
+    def known(self) -> Decimal:
+        """What the work is known to be worth, whoever pays."""
+        return self.billed + self.subscription_equivalent
+
+    @property
+    def capped(self) -> Decimal:
+        """What counts against a cost cap."""
+        return self.known + self.guessed
+
+    def add(self, started: AttemptStarted, finished: AttemptFinished) -> None:
+        """Add an attempt's tokens and money. `Tally` counts the calls."""
+        cost, tokens = finished.cost, finished.tokens
+        amount = cost.estimated if cost.reported is None else cost.reported
+        if started.source:
+            self.historical += cost.historical or amount or cost.subscription_equivalent or ZERO
+            return
+        if tokens:
+            self.input += tokens.input + tokens.audio_input
+            self.cache_read += tokens.cache_read
+            self.cache_write += tokens.cache_write + tokens.cache_write_1h
+            self.output += tokens.output + tokens.audio_output
+            self.reasoning += tokens.reasoning
+        if amount is not None:
+            self.billed += amount
+            self.estimated += cost.estimated or ZERO
+            if cost.reported is not None:
+                self.reported += cost.reported
+                self.reported_attempts += 1
+        elif cost.subscription_equivalent is not None:
+            self.subscription_equivalent += cost.subscription_equivalent
+        else:
+            self.guessed += cost.guess or started.guess or ZERO
+
+    def accounting(self) -> Accounting:
+        return Accounting(
+            self.calls,
+            self.attempts,
+            self.unknown_calls,
+            TokenTotals(self.input, self.cache_read, self.cache_write, self.output, self.reasoning),
+            UsdTotals(
+                None if self.unknown_calls else self.billed,
+                self.estimated,
+                self.reported if self.reported_attempts else None,
+                self.subscription_equivalent,
+                self.historical,
+            ),
+        )
+
+
+class Tally:
+    """Folds attempts into the totals that `accounts` picks for each. One still open has an unknown cost."""
+
+    EVENTS = (AttemptStarted, AttemptFinished)
+
+    def __init__(self) -> None:
+        self.open: dict[str, tuple[AttemptStarted, list[Totals]]] = {}
+        self._unknown: dict[str, int] = {}
+        """For each call that has not succeeded, or has an attempt of unknown cost: how many such attempts."""
+
+    def accounts(self, attempt: AttemptStarted, stamp: Stamp) -> list[Totals]:
+        return []
+
+    def apply(self, event: AttemptStarted | AttemptFinished, stamp: Stamp) -> None:
+        if isinstance(event, AttemptStarted):
+            self._start(event, self.accounts(event, stamp))
+        elif opened := self.open.pop(event.id, None):
+            self._finish(event, *opened)
+
+    def _start(self, event: AttemptStarted, accounts: list[Totals]) -> None:
+        self.open[event.id] = (event, accounts)
+        if event.source:
+            return
+        unknown = self._unknown.get(event.call)
+        self._unknown[event.call] = (unknown or 0) + 1
+        for totals in accounts:
+            totals.attempts += 1
+            totals.calls += unknown is None
+            totals.unknown_calls += not unknown
+
+    def _finish(self, event: AttemptFinished, started: AttemptStarted, accounts: list[Totals]) -> None:
+        for totals in accounts:
+            totals.add(started, event)
+        cost = event.cost
+        if started.source or (cost.estimated, cost.reported, cost.subscription_equivalent) == (None,) * 3:
+            return
+        self._unknown[started.call] -= 1
+        if not self._unknown[started.call]:
+            for totals in accounts:
+                totals.unknown_calls -= 1
+            if event.status == "ok":
+                del self._unknown[started.call]
+
+
+class Ledger(Tally):
+    """A tree's spend: in all, by run, and by delegation (each one's own, without its descendants)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = Totals()
+        self.runs: dict[str, Totals] = {}
+        self.delegations: dict[str, Totals] = {}
+
+    def accounts(self, attempt: AttemptStarted, stamp: Stamp) -> list[Totals]:
+        accounts = [self.total, self.runs.setdefault(attempt.run, Totals())]
+        if attempt.delegation:
+            accounts.append(self.delegations.setdefault(attempt.delegation, Totals()))
+        return accounts

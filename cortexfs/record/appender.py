@@ -1,0 +1,37 @@
+"""A file that only grows, and knows how much of itself is durable."""
+
+import os
+from pathlib import Path
+
+from cortexfs.home.files import sync_file, sync_folder, write_all
+
+
+class Appender:
+    def __init__(self, path: Path) -> None:
+        self._folder = path.parent
+        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self.size = os.fstat(self._fd).st_size
+        # An earlier owner may have died before it synced the file, or even its name.
+        self._durable = -1
+
+    @property
+    def dirty(self) -> bool:
+        return self._durable < self.size
+
+    def append(self, data: bytes) -> int:
+        """Write `data` and return where it starts."""
+        offset = self.size
+        write_all(self._fd, data)
+        self.size += len(data)
+        return offset
+
+    def sync(self) -> None:
+        size = self.size
+        if self._durable < size:
+            sync_file(self._fd)
+            if self._durable < 0:
+                sync_folder(self._folder)
+            self._durable = size
+
+    def close(self) -> None:
+        os.close(self._fd)

@@ -1,0 +1,111 @@
+"""Each session's messages and tool calls. The fold keeps offsets; the text stays in the journal."""
+
+from typing import Literal
+
+from cortexfs.home.model import Model
+from cortexfs.record.events import Event, Stamp
+from cortexfs.record.messages import Message, ToolMessage
+from cortexfs.record.tree import Tree
+
+_CACHED_HISTORIES = 64
+
+
+class Authorization(Model, frozen=True):
+    """How a tool call was judged before it ran."""
+
+    decision: Literal["allow", "deny"]
+    by: str
+    """What decided: a rule, a default, the sandbox, a person."""
+    control_profile: str | None = None
+    capabilities: tuple[str, ...] = ()
+
+
+class MessageAdded(Event, frozen=True, tag="message.added"):
+    session: str
+    run: str
+    message: Message
+    mail: str | None = None
+    """The inbox item that became this message."""
+
+
+class HistoryInherited(Event, frozen=True, tag="history.inherited"):
+    """A forked session begins with the first `count` messages of `source`, which stay in `tree`."""
+
+    session: str
+    tree: str
+    source: str
+    count: int
+
+
+class ToolStarted(Event, frozen=True, tag="tool.started"):
+    """Written before the tool runs. Its result is the `ToolMessage` with the same call id."""
+
+    session: str
+    run: str
+    call: str
+    name: str
+    summary: str = ""
+    """One short line for people, such as the path or the command."""
+    authorization: Authorization | None = None
+
+
+class TextStreamed(Event, frozen=True, tag="text.streamed"):
+    """A piece of a reply as it arrives. It is only announced, never recorded."""
+
+    session: str
+    run: str
+    text: str
+
+
+class Conversations:
+    EVENTS = (MessageAdded, HistoryInherited, ToolStarted)
+
+    def __init__(self) -> None:
+        self.offsets: dict[str, list[int]] = {}
+        """For each session, the line of each of its own messages."""
+        self.inherited: dict[str, HistoryInherited] = {}
+        self.open_tools: dict[tuple[str, str], ToolStarted] = {}
+        """Tools that started and have no result, by session and call."""
+        self.cached: dict[str, list[Message]] = {}
+
+    def apply(self, event: MessageAdded | HistoryInherited | ToolStarted, stamp: Stamp) -> None:
+        if isinstance(event, MessageAdded):
+            self.offsets.setdefault(event.session, []).append(stamp.offset)
+            if (messages := self.cached.get(event.session)) is not None:
+                messages.append(event.message)
+            if isinstance(event.message, ToolMessage):
+                self.open_tools.pop((event.session, event.message.call), None)
+        elif isinstance(event, ToolStarted):
+            self.open_tools[event.session, event.call] = event
+        else:
+            self.inherited[event.session] = event
+            self.cached.pop(event.session, None)
+
+    def count(self, session: str) -> int:
+        base = self.inherited.get(session)
+        return (base.count if base else 0) + len(self.offsets.get(session, ()))
+
+
+def history(tree: Tree, session: str, *, cache: bool = False) -> list[Message]:
+    """The session's messages in order. A cached list grows with the session; callers never change it."""
+    state = tree.state(Conversations)
+    messages = state.cached.pop(session, None)
+    if messages is None:
+        messages = _read(tree, state, session)
+        if not cache:
+            return messages
+    state.cached[session] = messages
+    if len(state.cached) > _CACHED_HISTORIES:
+        del state.cached[next(iter(state.cached))]
+    return messages
+
+
+def _read(tree: Tree, state: Conversations, session: str) -> list[Message]:
+    messages: list[Message] = []
+    if base := state.inherited.get(session):
+        source = tree if base.tree == tree.key else Tree.read(tree.folder.with_name(base.tree), Conversations)
+        messages = history(source, base.source)[: base.count]
+    if offsets := state.offsets.get(session):
+        events = tree.events_in(dict.fromkeys(offsets), MessageAdded)
+        messages += [event.message for event in events if event.session == session]
+    return messages

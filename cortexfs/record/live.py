@@ -1,0 +1,151 @@
+"""A tree that this process may write to."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Protocol
+
+from cortexfs.errors import RecordingError
+from cortexfs.home.files import replace_file
+from cortexfs.record import bodies, lines
+from cortexfs.record.appender import Appender
+from cortexfs.record.events import Event, Stamp, TailSetAside
+from cortexfs.record.secrets import Secrets
+from cortexfs.record.tree import Tree
+
+Listener = Callable[[Sequence[Event], Stamp], None]
+
+_SLOW_SYNC = 0.002
+"""A sync that takes longer than this many seconds is worth moving off the event loop."""
+
+
+class Keeper(Protocol):
+    """What a live tree needs from the store that opened it."""
+
+    secrets: Secrets
+    failure: RecordingError | None
+
+    def admit(self, tree: "LiveTree") -> None: ...
+
+    def changed(self, tree: "LiveTree") -> None: ...
+
+
+class LiveTree(Tree):
+    def __init__(self, folder: Path, keeper: Keeper) -> None:
+        super().__init__(folder)
+        self.secrets = keeper.secrets
+        self.bodies = bodies.BodyWriter(self._append_body, keeper.secrets)
+        self._keeper = keeper
+        self._files: tuple[Appender, Appender] | None = None
+        """The bodies and the journal, in the order they are synced. They open at the first write."""
+        self._listeners: list[Listener] = []
+        self._syncing = asyncio.Lock()
+        self._slow_disk = False
+        self.writers = 0
+        """How many sessions are taking a turn here. With several, a barrier waits a moment to be shared."""
+
+    @property
+    def written(self) -> bool:
+        return self._files is not None
+
+    def commit(self, *events: Event) -> Stamp:
+        """Write one line, a transaction, and fold it in. It is durable after the next `sync`."""
+        at = datetime.now(UTC)
+        body = lines.encode_body(at, events)
+        safe = self.secrets.mask_bytes(body)
+        try:
+            journal = self._open()[1]
+            line = lines.seal(self.head, safe)
+            stamp = Stamp(journal.append(line), at)
+        except OSError as error:
+            raise self._fail(error) from error
+        self.size, self.head = journal.size, lines.hash_of(line)
+        if safe is not body:
+            # Live state must be what a later fold gives.
+            events = tuple(lines.EventDecoder(map(type, events))(lines.parse_line(line)))
+        self._apply(events, stamp)
+        self._keeper.changed(self)
+        self._tell(events, stamp)
+        return stamp
+
+    async def sync(self) -> None:
+        """The barrier before anything that the outside can see. Concurrent callers share one."""
+        if self.writers > 1:
+            await asyncio.sleep(0)
+        async with self._syncing:
+            if self._keeper.failure:
+                raise self._keeper.failure
+            if self._files is None or not (self._files[0].dirty or self._files[1].dirty):
+                return
+            if self._slow_disk:
+                await asyncio.to_thread(self.sync_now)
+            else:
+                self.sync_now()
+
+    def sync_now(self) -> None:
+        began = time.monotonic()
+        try:
+            for file in self._files or ():
+                file.sync()
+        except OSError as error:
+            raise self._fail(error) from error
+        self._slow_disk = time.monotonic() - began > _SLOW_SYNC
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Hear each line once it is folded in, and each announcement. Returns the way to unsubscribe."""
+        self._listeners = [*self._listeners, listener]
+
+        def unsubscribe() -> None:
+            self._listeners = [other for other in self._listeners if other is not listener]
+
+        return unsubscribe
+
+    def announce(self, event: Event) -> None:
+        """Tell listeners of something that is not recorded, such as a piece of streamed text."""
+        if self._listeners:
+            self._tell((event,), Stamp(self.size, datetime.now(UTC)))
+
+    def set_tail_aside(self) -> None:
+        """Move a torn last line into a file of its own, and record that."""
+        name, torn = f"journal.torn-{self.size}-{os.urandom(2).hex()}", self.torn
+        try:
+            self._keeper.admit(self)
+            replace_file(self.folder / name, torn)
+            os.truncate(self.journal, self.size)
+        except OSError as error:
+            raise self._fail(error) from error
+        self.torn = b""
+        self.commit(TailSetAside(name, len(torn)))
+
+    def close(self) -> None:
+        for file in self._files or ():
+            file.close()
+        self._files = None
+
+    def _tell(self, events: Sequence[Event], stamp: Stamp) -> None:
+        for listener in self._listeners:
+            listener(events, stamp)
+
+    def _append_body(self, frame: bytes) -> int:
+        try:
+            return self._open()[0].append(frame)
+        except OSError as error:
+            raise self._fail(error) from error
+
+    def _open(self) -> tuple[Appender, Appender]:
+        if self._keeper.failure:
+            raise self._keeper.failure
+        if self._files is None:
+            self._keeper.admit(self)
+            self._files = (Appender(self.folder / bodies.FILE), Appender(self.journal))
+        return self._files
+
+    def _fail(self, error: OSError) -> RecordingError:
+        self._keeper.failure = RecordingError(
+            f"Cannot write the record in {self.folder}: {error.strerror}. All work has stopped; what was "
+            "recorded is intact. Mend the cause, then resume."
+        )
+        return self._keeper.failure

@@ -1,0 +1,82 @@
+"""Known secret values, and their removal from whatever is recorded or shown to a model."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+MASK = "[masked secret]"
+SHORTEST = 12
+"""A shorter value is too likely to occur in ordinary text."""
+
+_MASK_BYTES = MASK.encode()
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:API_?KEY|ACCESS_KEY|PRIVATE_KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?$", re.IGNORECASE
+)
+
+
+def is_secret_name(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable))
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self._texts: list[str] = []
+        self._encoded: list[bytes] = []
+        self.add(*values)
+
+    def add(self, *values: str) -> None:
+        texts = {*self._texts, *(v.strip() for v in values if len(v.strip()) >= SHORTEST and v.isprintable())}
+        forms = {form for text in texts for form in (text.encode(), msgspec.json.encode(text)[1:-1])}
+        # Longest first, so that a secret which contains another is masked whole.
+        self._texts = sorted(texts, key=len, reverse=True)
+        self._encoded = sorted(forms, key=len, reverse=True)
+
+    def add_environment(self, environment: Mapping[str, str], names: Iterable[str] = ()) -> None:
+        """Take the named variables, and those whose name says that they hold a credential."""
+        named = set(names)
+        self.add(
+            *(
+                value.strip()
+                for name, value in environment.items()
+                # Some variables, such as SSH_KEY, hold the path of a credential.
+                if name in named or (is_secret_name(name) and not value.startswith(("/", "~/")))
+            )
+        )
+
+    def mask(self, text: str) -> str:
+        for secret in self._texts:
+            text = text.replace(secret, MASK)
+        return text
+
+    def mask_bytes(self, data: bytes) -> bytes:
+        """Mask UTF-8 or JSON. With nothing to mask, the same object comes back."""
+        for secret in self._encoded:
+            if secret in data:
+                data = data.replace(secret, _MASK_BYTES)
+        return data
+
+    def unfinished(self, data: bytes) -> int:
+        """How many bytes at the end of `data` could be the start of a secret."""
+        return max(
+            (n for secret in self._encoded for n in range(1, len(secret)) if data.endswith(secret[:n])),
+            default=0,
+        )
+
+
+class StreamMasker:
+    """Masks a stream whose chunks may split a secret, by holding back an ending that could begin one."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._secrets.mask_bytes(self._held + chunk)
+        cut = len(data) - self._secrets.unfinished(data)
+        self._held = data[cut:]
+        return data[:cut]
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
