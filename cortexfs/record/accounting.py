@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import ClassVar
 
 import msgspec
 
 from cortexfs.home.model import Shape
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted
-from cortexfs.record.events import Stamp
+from cortexfs.record.events import Event, Stamp
 
 ZERO = Decimal(0)
 
@@ -111,7 +112,7 @@ class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 class Tally:
     """Folds attempts into the totals that `accounts` picks for each. One still open has an unknown cost."""
 
-    EVENTS = (AttemptStarted, AttemptFinished)
+    EVENTS: ClassVar[tuple[type[Event], ...]] = (AttemptStarted, AttemptFinished)
 
     def __init__(self) -> None:
         self.open: dict[str, tuple[AttemptStarted, list[Totals]]] = {}

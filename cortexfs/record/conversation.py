@@ -4,6 +4,7 @@ from typing import Literal
 
 from cortexfs.home.model import Model
 from cortexfs.record.events import Event, Stamp
+from cortexfs.record.inherited import source_of
 from cortexfs.record.messages import Message, ToolMessage
 from cortexfs.record.tree import Tree
 
@@ -29,10 +30,13 @@ class MessageAdded(Event, frozen=True, tag="message.added"):
 
 
 class HistoryInherited(Event, frozen=True, tag="history.inherited"):
-    """A forked session begins with the first `count` messages of `source`, which stay in `tree`."""
+    """A forked session begins with the first `count` messages of `source`, which stay where they are."""
 
     session: str
     tree: str
+    """The root of the tree that holds them."""
+    head: str
+    """That tree's last line at the time, which tells its branches apart."""
     source: str
     count: int
 
@@ -103,8 +107,7 @@ def history(tree: Tree, session: str, *, cache: bool = False) -> list[Message]:
 def _read(tree: Tree, state: Conversations, session: str) -> list[Message]:
     messages: list[Message] = []
     if base := state.inherited.get(session):
-        source = tree if base.tree == tree.key else Tree.read(tree.folder.with_name(base.tree), Conversations)
-        messages = history(source, base.source)[: base.count]
+        messages = history(source_of(tree, base.tree, base.head), base.source)[: base.count]
     if offsets := state.offsets.get(session):
         events = tree.events_in(dict.fromkeys(offsets), MessageAdded)
         messages += [event.message for event in events if event.session == session]

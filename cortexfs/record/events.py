@@ -1,7 +1,7 @@
 """What a journal holds, and how state is folded from it."""
 
 from datetime import datetime
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -22,7 +22,8 @@ class Stamp(msgspec.Struct, frozen=True):
 class Reducer(Protocol):
     """State that is a pure function of the events it lists."""
 
-    EVENTS: ClassVar[tuple[type[Event], ...]]
+    @property
+    def EVENTS(self) -> tuple[type[Event], ...]: ...
 
     def apply(self, event: Any, stamp: Stamp) -> None: ...
 

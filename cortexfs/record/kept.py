@@ -27,6 +27,7 @@ class KeptValues:
         self.offsets: dict[str, int] = {}
         self.recent: dict[int, tuple[object, str]] = {}
         """Hashes by object identity. Holding the object keeps its identity from being reused."""
+        self.recalled: dict[str, object] = {}
 
     def apply(self, event: ValueKept, stamp: Stamp) -> None:
         self.offsets[event.hash] = stamp.offset
@@ -49,8 +50,16 @@ def keep(tree: LiveTree, value: object) -> str:
 
 
 def recall(tree: Tree, digest: str, kind: type[T]) -> T:
-    offset = tree.state(KeptValues).offsets.get(digest)
+    kept = tree.state(KeptValues)
+    if isinstance(known := kept.recalled.get(digest), msgspec.Struct) and type(known) is kind:
+        return known
+    offset = kept.offsets.get(digest)
     if offset is None:
         raise DamageError(f"{tree.journal} does not hold the value {digest} that it refers to.")
     event = next(event for event in tree.events_at(offset, ValueKept) if event.hash == digest)
-    return msgspec.json.decode(event.value, type=kind)
+    value = msgspec.json.decode(event.value, type=kind)
+    if isinstance(value, msgspec.Struct):
+        if len(kept.recalled) >= _REMEMBERED:
+            kept.recalled.clear()
+        kept.recalled[digest] = value
+    return value

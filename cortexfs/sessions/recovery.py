@@ -1,0 +1,57 @@
+"""Closing what a run left open, whether it was stopped or its owner died. Nothing is run again."""
+
+from cortexfs.errors import Exit
+from cortexfs.record.accounting import Ledger
+from cortexfs.record.attempts import AttemptFinished, Cost
+from cortexfs.record.conversation import Conversations, MessageAdded
+from cortexfs.record.events import Event
+from cortexfs.record.messages import ToolMessage
+from cortexfs.record.tree import Tree
+from cortexfs.sessions.events import INTERRUPTED, LimitWaitEnded, Outcome, QuestionClosed
+from cortexfs.sessions.inbox import CUT_OFF
+from cortexfs.sessions.state import Waits
+
+WAITING_FOR_LIMIT = "rate_limit"
+WAITING_FOR_PERSON = "needs_person"
+
+
+def interruption(tree: Tree, run: str) -> Outcome:
+    """How a run ends when its owner goes. One that was waiting anyway is still waiting."""
+    waits = tree.state(Waits)
+    if asked := next((asked for asked in waits.unanswered() if asked.run == run), None):
+        return Outcome("waiting", WAITING_FOR_PERSON, Exit.NEEDS_PERSON, error=asked.question.text)
+    if limit := next((limit for limit in waits.limits.values() if limit.run == run), None):
+        return Outcome("waiting", WAITING_FOR_LIMIT, Exit.FAILED, error=limit.cause)
+    return INTERRUPTED
+
+
+def close_attempts(tree: Tree, run: str | None = None) -> list[Event]:
+    return [
+        AttemptFinished(
+            started.id,
+            "interrupted",
+            Cost(guess=started.guess, unknown="The call was interrupted before it reported its usage."),
+        )
+        for started, _ in tree.state(Ledger).open.values()
+        if run in (None, started.run)
+    ]
+
+
+def loose_ends(tree: Tree, run: str, outcome: Outcome) -> list[Event]:
+    """Events that close the run's open attempts, tools and waits."""
+    waits = tree.state(Waits)
+    return [
+        *close_attempts(tree, run),
+        *(
+            MessageAdded(tool.session, run, ToolMessage(tool.call, CUT_OFF, is_error=True))
+            for tool in tree.state(Conversations).open_tools.values()
+            # A tool that only put a question has done nothing yet, and takes the answer when it runs again.
+            if tool.run == run and not (outcome.status == "waiting" and tool.name == "AskUserQuestion")
+        ),
+        *(LimitWaitEnded(limit.session) for limit in waits.limits.values() if limit.run == run),
+        *(
+            QuestionClosed(asked.id)
+            for asked in waits.unanswered()
+            if asked.run == run and outcome.status != "waiting"
+        ),
+    ]

@@ -1,0 +1,60 @@
+"""A run: one request to a root session, with everything that it causes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from cortexfs.config.definitions import ACTIVE, Agent
+from cortexfs.config.library import Config
+from cortexfs.config.profiles import Profile
+from cortexfs.config.settings import Settings
+from cortexfs.errors import CostLimitError
+from cortexfs.record.accounting import Ledger
+from cortexfs.record.live import LiveTree
+from cortexfs.record.log import SessionLog
+from cortexfs.sessions.clock import Clock
+from cortexfs.sessions.events import Outcome, RunNoticed, RunOptions
+from cortexfs.tools.base import Person
+
+__all__ = ["Outcome", "Run"]
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    id: str
+    tree: LiveTree
+    config: Config
+    options: RunOptions
+    settings: Settings
+    """Fixed for the whole run. Permissions and concurrency limits are read from `config`, live."""
+    clock: Clock
+    person: Person | None = None
+    """The terminal, if the run has one in this process."""
+    stop: Outcome | None = None
+    """Why the run is being cancelled. It is set before the cancellation is raised."""
+
+    @property
+    def root(self) -> str:
+        return self.tree.root
+
+    def log(self, session: str, delegation: str | None = None) -> SessionLog:
+        return SessionLog(self.tree, session, self.id, delegation, self.settings.execution.message_cache)
+
+    def profile_for(self, agent: Agent) -> Profile:
+        return self.profile(None if agent.profile == ACTIVE else agent.profile)
+
+    def profile(self, name: str | None) -> Profile:
+        """The named profile or the default one, unless the command chose a profile or a model for all."""
+        profile = self.config.current.profile(self.options.profile or name)
+        return msgspec.structs.replace(profile, model=self.options.model) if self.options.model else profile
+
+    def check_budget(self) -> None:
+        cap = self.options.max_cost
+        if cap is not None:
+            spent = self.tree.state(Ledger).runs.get(self.id)
+            if (spent.capped if spent else 0) >= cap:
+                raise CostLimitError(f"The run reached its cost limit of ${cap}.")
+
+    def notice(self, level: Literal["info", "warning"], text: str) -> None:
+        self.tree.commit(RunNoticed(self.id, level, text))
