@@ -4,7 +4,9 @@ These values are recorded in the journal, so that resume, replay and fork need n
 """
 
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from cortexfs.home.model import Model
 
@@ -12,10 +14,24 @@ ACTIVE = "__active__"
 """As a profile: the run's profile. As an agent: the default agent."""
 DEFAULT_AGENT = "main"
 DEFAULT_TEMPLATE = "default"
+PROMPT_VARIABLES = (
+    "input",
+    "userMessage",
+    "previousOutput",
+    "artifactPath",
+    "modifiedFiles",
+    "modifiedFilesWithDiff",
+    "currentDateTime",
+)
+
+Text = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Milliseconds = Annotated[int, Meta(ge=1, le=10**10, description="Milliseconds.")]
+Usd = Annotated[Decimal, Meta(description="US dollars.")]
 
 
 class PermissionRule(Model, frozen=True):
-    tool: str
+    tool: Text
     action: Literal["allow", "ask", "deny"]
     pattern: str = "*"
 
@@ -97,7 +113,7 @@ Condition = Always | Convergence | OutputContains | OutputNotContains | Approval
 
 class Transition(Model, frozen=True):
     sources: tuple[Endpoint, ...]
-    """`from`. Several endpoints name a group that ran in parallel."""
+    """`from`. Several endpoints name a group that ran in parallel. No stage matches any stage."""
     targets: tuple[Endpoint, ...]
     """`to`. Several endpoints run in parallel. Empty, written `"to": []`, ends the thread."""
     condition: Condition
@@ -111,10 +127,9 @@ class Transition(Model, frozen=True):
 
 
 class Hook(Model, frozen=True):
-    command: str
+    command: Text
     args: tuple[str, ...] = ()
-    timeout: int = 30_000
-    """Milliseconds."""
+    timeout: Milliseconds = 30_000
 
 
 class Hooks(Model, frozen=True):

@@ -3,6 +3,8 @@
 from decimal import Decimal
 from typing import Literal
 
+from msgspec import field
+
 from cortexfs.home.model import Model
 
 BackendName = Literal["claude", "codex", "pi", "acp", "api"]
@@ -16,7 +18,7 @@ class Price(Model, frozen=True):
     output: Decimal
     cache_read: Decimal | None = None
     cache_write: Decimal | None = None
-    cache_write_1h: Decimal | None = None
+    cache_write_1h: Decimal | None = field(default=None, name="cacheWrite1h")
 
 
 class Profile(Model, frozen=True):
@@ -33,6 +35,7 @@ class Profile(Model, frozen=True):
     thinking: str | None = None
     context_window: int | None = None
     max_output_tokens: int | None = None
+    max_retries: int = 5
     price: Price | None = None
     extra_env: dict[str, str] = {}
     extra_option: dict[str, object] = {}

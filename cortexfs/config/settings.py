@@ -1,12 +1,15 @@
 """The shape and defaults of `config/settings.json`."""
 
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
-from cortexfs.config.definitions import PermissionRule
+from msgspec import Meta
+
+from cortexfs.config.definitions import Count, PermissionRule, Usd
 from cortexfs.home.model import Model
 
 ControlProfile = Literal["guarded", "autonomous", "full_access"]
+Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 
 
 class Category(Model, frozen=True):
@@ -16,17 +19,17 @@ class Category(Model, frozen=True):
 
 
 class DelegationSettings(Model, frozen=True):
-    max_concurrent_tasks: int = 8
+    max_concurrent_tasks: Count = 8
     primary_only_tools: tuple[str, ...] = ()
-    task_timeout_seconds: float = 3600
-    foreground_wait_seconds: float = 300
+    task_timeout_seconds: Seconds = 3600
+    foreground_wait_seconds: Seconds = 300
     categories: dict[str, Category] = {}
 
 
 class ExecutionSettings(Model, frozen=True):
     continue_on_deny: bool = False
     message_cache: bool = True
-    agent_workers: int = 32
+    agent_workers: Count = 32
 
 
 class CompactionSettings(Model, frozen=True):
@@ -85,11 +88,19 @@ class SlackSettings(Model, frozen=True):
     base_url: str | None = None
 
 
+class BacklogSettings(Model, frozen=True):
+    max_concurrent: Count = 4
+    max_depth: Count = 4
+    max_tree_tasks: Count = 100
+    max_tree_cost_usd: Usd | None = Decimal(100)
+    archive_after_days: Annotated[float, Meta(ge=0, le=100_000)] = 7
+
+
 class Settings(Model, frozen=True):
     control_profile: ControlProfile = "guarded"
     permissions: tuple[PermissionRule, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
-    daily_budget_usd: Decimal | None = Decimal(50)
+    daily_budget_usd: Usd | None = Decimal(50)
     mcp_servers: dict[str, McpServer] = {}
     workspaces: dict[str, WorkspaceSettings] = {}
     cortex: DelegationSettings = DelegationSettings()
@@ -101,6 +112,7 @@ class Settings(Model, frozen=True):
     lsp_diagnostics: bool = True
     lsp: dict[str, FileProgram] = {}
     formatter: dict[str, FileProgram] = {}
-    waiting_sweep_ms: int = 60_000
-    manager_rotate_steps: int = 10
+    backlog: BacklogSettings = BacklogSettings()
+    waiting_sweep_ms: Count = 60_000
+    manager_rotate_steps: Count = 10
     slack: SlackSettings | None = None

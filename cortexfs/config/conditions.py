@@ -1,0 +1,66 @@
+"""From a transition's `condition`, as written, to the typed condition."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import to_builtins
+from msgspec.structs import asdict
+
+from cortexfs.config import patterns
+from cortexfs.config.definitions import (
+    Always,
+    Approval,
+    Condition,
+    Convergence,
+    OutputContains,
+    OutputNotContains,
+)
+from cortexfs.config.formats import ConditionFile
+from cortexfs.config.problems import FieldPath, Severity
+
+Report = Callable[[FieldPath, str, Severity], None]
+
+_TYPES: dict[str, type[Condition]] = {
+    "always": Always,
+    "convergence": Convergence,
+    "command": Convergence,
+    "output_contains": OutputContains,
+    "output_not_contains": OutputNotContains,
+    "approval": Approval,
+}
+
+
+def build_condition(written: ConditionFile, at: FieldPath, report: Report, *, goes_back: bool) -> Condition:
+    kind = _TYPES[written.type]
+    for key in to_builtins(written):
+        if key != "type" and key not in kind.__struct_encode_fields__:
+            # A gate that is silently dropped would let through what it was meant to stop.
+            severity: Severity = "error" if key in ("command", "marker", "pattern") else "warning"
+            report((*at, key), f'a condition of type "{written.type}" does not use this field', severity)
+    given = asdict(written)
+    values: dict[str, Any] = {name: given[name] for name in kind.__struct_fields__ if given[name] is not None}
+    if kind is Convergence:
+        values.setdefault("on_marker", "stop" if goes_back else "advance")
+        if written.marker is not None:
+            values["marker"] = written.marker.strip()
+    if mistake := _mistake(written):
+        report((*at, mistake[0]), mistake[1], "error")
+        return Always()
+    return kind(**values)
+
+
+def _mistake(written: ConditionFile) -> tuple[str, str] | None:
+    if written.command is not None and not written.command.strip():
+        return "command", "must not be blank"
+    if written.marker is not None and len(written.marker.strip().splitlines()) != 1:
+        return "marker", "must be one line of text"
+    if written.type == "command" and written.command is None:
+        return "command", "this field is required"
+    if written.type == "convergence" and written.marker is None and written.command is None:
+        return "marker", "a convergence condition needs a marker, a command or both"
+    if written.type in ("output_contains", "output_not_contains"):
+        if written.pattern is None:
+            return "pattern", "this field is required"
+        if flaw := patterns.flaw(written.pattern):
+            return "pattern", f"not a usable regular expression: {flaw}"
+    return None

@@ -1,0 +1,114 @@
+"""The shape of a template's graph: which way an edge points, and what can never or wrongly happen."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from cortexfs.config.definitions import (
+    Convergence,
+    Endpoint,
+    OutputContains,
+    OutputNotContains,
+    Template,
+    Transition,
+)
+from cortexfs.config.problems import FieldPath
+
+
+def matches(source: Endpoint, step: Endpoint) -> bool:
+    return source.agent == step.agent and source.stage in (None, step.stage)
+
+
+def leaving(step: Endpoint, transitions: Sequence[Transition]) -> list[Transition]:
+    return [edge for edge in transitions if any(matches(source, step) for source in edge.sources)]
+
+
+def distances(entry: Endpoint, transitions: Sequence[Transition]) -> dict[Endpoint, int]:
+    """Every step that can be reached, nearest first, with the number of transitions that lead to it."""
+    found = {entry: 0}
+    queue = deque([entry])
+    while queue:
+        step = queue.popleft()
+        for target in (target for edge in leaving(step, transitions) for target in edge.targets):
+            if target not in found:
+                found[target] = found[step] + 1
+                queue.append(target)
+    return found
+
+
+def goes_back(edge: Transition, reached: dict[Endpoint, int]) -> bool:
+    """Whether the edge returns to its own step, or to one that is nearer the entry."""
+
+    def distance(endpoint: Endpoint) -> float:
+        return min((far for step, far in reached.items() if matches(endpoint, step)), default=math.inf)
+
+    def returns(source: Endpoint, target: Endpoint) -> bool:
+        if source.agent != target.agent:
+            return distance(Endpoint(target.agent)) < distance(Endpoint(source.agent))
+        first = next((step for step in reached if matches(source, step)), source)
+        return target == first or distance(target) < distance(source)
+
+    return any(returns(source, target) for source in edge.sources for target in edge.targets)
+
+
+def warnings(template: Template) -> Iterator[tuple[FieldPath, str]]:
+    reached = distances(template.entry, template.transitions)
+    running = {step.agent for step in reached}
+    for index, name in enumerate(template.agents):
+        if name not in running:
+            yield ("agents", index), f'"{name}" is unreachable: no path from the entry leads to it'
+    for index, edge in enumerate(template.transitions):
+        at = ("transitions", index)
+        missing = [source for source in edge.sources if not any(matches(source, step) for step in reached)]
+        if missing:
+            yield (*at, "from"), f'"{missing[0]}" is unreachable, so this transition is never taken'
+        elif (earlier := _shadowing(template.transitions[:index], edge)) is not None:
+            yield at, f"never taken, because transitions[{earlier}] always decides first"
+        elif step := _unreviewed_ending(edge, template.transitions):
+            judge = " and ".join(map(str, edge.sources))
+            advice = f'add an "always" transition from "{step}" back to the review'
+            yield (
+                at,
+                f'the thread can end after "{step}" revises, without another review by {judge}; {advice}',
+            )
+
+
+def _always_decides(edge: Transition) -> bool:
+    return not isinstance(edge.condition, OutputContains | OutputNotContains)
+
+
+def _shadowing(earlier: Sequence[Transition], edge: Transition) -> int | None:
+    for index, other in enumerate(earlier):
+        covers = all(any(matches(wide, source) for wide in other.sources) for source in edge.sources)
+        if covers and len(other.sources) == len(edge.sources) and _always_decides(other):
+            return index
+    return None
+
+
+def _unreviewed_ending(review: Transition, transitions: Sequence[Transition]) -> Endpoint | None:
+    """A step after a rejection at which the thread can end before the reviewer has looked again."""
+    if not (isinstance(review.condition, Convergence) and review.condition.on_marker == "stop"):
+        return None
+    steps = list(review.targets)
+    for step in steps:
+        if any(matches(source, step) for source in review.sources):
+            continue
+        edges = leaving(step, transitions)
+        if _can_end(edges):
+            return step
+        steps.extend(target for edge in edges for target in edge.targets if target not in steps)
+    return None
+
+
+def _can_end(edges: Sequence[Transition]) -> bool:
+    conditions = [edge.condition for edge in edges]
+    for edge in edges:
+        if not edge.targets:
+            return True
+        if _always_decides(edge):
+            return False
+    return not any(
+        isinstance(condition, OutputContains)
+        and OutputNotContains(condition.pattern, condition.scope) in conditions
+        for condition in conditions
+    )

@@ -1,0 +1,274 @@
+"""Everything hand-edited in a Home, loaded when it is first needed."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from cortexfs.config.agents import build_agent
+from cortexfs.config.definitions import ACTIVE, Agent, PermissionRule, Template
+from cortexfs.config.documents import Document
+from cortexfs.config.formats import ShellFile
+from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestion
+from cortexfs.config.profiles import Profile
+from cortexfs.config.profiles_file import Profiles, load_profiles
+from cortexfs.config.reading import Reading
+from cortexfs.config.secrets import MIN_LENGTH, VENDOR_KEY_NAMES
+from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
+from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
+from cortexfs.config.shells import build_binding, build_shell
+from cortexfs.config.single_file import open_source
+from cortexfs.config.source import KINDS, PROFILES, Content, Kind, Source, is_name, path_of
+from cortexfs.config.templates import agent_named, build_template
+from cortexfs.errors import NotFoundError
+from cortexfs.home.paths import Home
+
+if TYPE_CHECKING:
+    from cortexfs.config.reloading import Reload
+
+T = TypeVar("T")
+Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Loaded(Generic[T]):
+    value: T | None
+    """None when there is no such file, or when it is broken and never was good."""
+    problems: tuple[Problem, ...]
+    files: dict[str, Content]
+    """What the outcome depends on, files that were looked for in vain included."""
+
+    def require(self) -> T:
+        if self.value is None:
+            raise InvalidError(*errors_in(self.problems))
+        return self.value
+
+
+class Library:
+    """One version of the configuration. It gives the same object for a name until that one's files change."""
+
+    def __init__(self, source: Source, earlier: dict[Key, Loaded[Any]] | None = None) -> None:
+        self.source = source
+        self._earlier = earlier or {}
+        self._loaded: dict[Key, Loaded[Any]] = {}
+
+    def after(self, changed: Collection[str]) -> "Library":
+        """The next version. Whatever these files have broken keeps its last good value."""
+        return Library(self.source.without(changed), {**self._earlier, **self._loaded})
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.load_settings().require().settings
+
+    def workspace_settings(self, path: Path) -> WorkspaceSettings:
+        key = workspace_key(self.settings, path)
+        return WorkspaceSettings() if key is None else self.settings.workspaces[key]
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        return self.load_profiles().require().by_name
+
+    def profile(self, name: str | None = None) -> Profile:
+        """The profile of that name. None and `__active__` mean the default one."""
+        profiles = self.load_profiles().require()
+        wanted = profiles.default if name in (None, ACTIVE) else name
+        if wanted and (found := profiles.by_name.get(wanted) or self._still_needed(wanted)):
+            return found
+        file = self.source.home.root / PROFILES
+        if wanted:
+            raise NotFoundError(
+                f'There is no profile "{wanted}" in {file}{suggestion(wanted, profiles.by_name)}'
+            )
+        if profiles.by_name:
+            raise NotFoundError(f'{file} has no "defaultProfile". Set it, or pass --profile.')
+        raise NotFoundError(
+            "No model is set up. Install claude, codex or pi, or set ANTHROPIC_API_KEY or OPENAI_API_KEY, "
+            f"and run `cortexfs init`; or add a profile to {file}."
+        )
+
+    @cached_property
+    def secret_names(self) -> frozenset[str]:
+        """The environment variables that hold credentials."""
+        profiles, layered = self.load_profiles().value, self.load_settings().value
+        chains = [(profile, *profile.fallback) for profile in profiles.by_name.values()] if profiles else []
+        slack = (layered and layered.settings.slack) or SlackSettings()
+        keys = {profile.api_key_env for chain in chains for profile in chain if profile.api_key_env}
+        return VENDOR_KEY_NAMES | keys | {slack.bot_token_env, slack.app_token_env}
+
+    @cached_property
+    def secret_values(self) -> frozenset[str]:
+        """Credentials that are written out in the profiles or settings."""
+        files = (self.load_profiles().value, self.load_settings().value)
+        return frozenset(secret for file in files if file for secret in file.secrets)
+
+    def holds_secret(self, data: bytes) -> bool:
+        values = {*self.secret_values, *(os.environ.get(name, "") for name in self.secret_names)}
+        return any(os.fsencode(value) in data for value in values if len(value) >= MIN_LENGTH)
+
+    def has(self, kind: Kind, name: str) -> bool:
+        return is_name(name) and self.source.read(path_of(kind, name)) is not None
+
+    def agent(self, name: str) -> Agent:
+        agent: Agent = self._require("agent", agent_named(name))
+        return agent
+
+    def template(self, name: str) -> Template:
+        template: Template = self._require("template", name)
+        return template
+
+    def shell(self, name: str) -> ShellFile:
+        shell: ShellFile = self._require("shell", name)
+        return shell
+
+    @cached_property
+    def agents(self) -> dict[str, Agent]:
+        """Every usable agent, by name. This reads all their files."""
+        return self._usable("agent")
+
+    @cached_property
+    def templates(self) -> dict[str, Template]:
+        """Every usable template, by name. This reads all their files."""
+        return self._usable("template")
+
+    def warnings(self) -> list[Problem]:
+        """The warnings about what has been loaded so far."""
+        return [
+            problem for problem in problems_of(self._loaded.copy().values()) if problem.severity == "warning"
+        ]
+
+    def load_all(self) -> dict[Key, Loaded[Any]]:
+        files: dict[Key, Loaded[Any]] = {
+            ("settings", ""): self.load_settings(),
+            ("profiles", ""): self.load_profiles(),
+        }
+        return files | {
+            (kind, name): self.load(kind, name) for kind in KINDS for name in self.source.names(kind)
+        }
+
+    def load_settings(self) -> Loaded[Layered]:
+        return self._load(("settings", ""), lambda reading: load_settings(reading, os.environ))
+
+    def load_profiles(self) -> Loaded[Profiles]:
+        return self._load(("profiles", ""), load_profiles)
+
+    def load(self, kind: Kind, name: str) -> Loaded[Any]:
+        return self._loaded.get((kind, name)) or self._load(
+            (kind, name), lambda reading: self._build(reading, kind, name)
+        )
+
+    def not_found(self, kind: Kind, name: str) -> NotFoundError:
+        hint = suggestion(name, self.source.names(kind)) or "; `cortexfs template list` shows what there is"
+        return NotFoundError(f'There is no {kind} "{name}"{hint}')
+
+    def _require(self, kind: Kind, name: str) -> Any:
+        if (kind, name) not in self._loaded and not self.has(kind, name):
+            raise self.not_found(kind, name)
+        loaded = self.load(kind, name)
+        if loaded.value is None and not loaded.problems:
+            raise self.not_found(kind, name)
+        return loaded.require()
+
+    def _usable(self, kind: Kind) -> dict[str, Any]:
+        values = {name: self.load(kind, name).value for name in self.source.names(kind)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _load(self, key: Key, build: Callable[[Reading], T | None]) -> Loaded[T]:
+        if key in self._loaded:
+            return self._loaded[key]
+        earlier = self._earlier.get(key)
+        if earlier and all(self.source.read(path) == content for path, content in earlier.files.items()):
+            return self._loaded.setdefault(key, earlier)
+        reading = Reading(self.source)
+        try:
+            value = build(reading)
+        except InvalidError as error:
+            value = None
+            reading.problems.extend(error.problems)
+        loaded = Loaded(value, tuple(dict.fromkeys(reading.problems)), reading.files)
+        if earlier and earlier.value is not None and (errors_in(loaded.problems) or earlier.value == value):
+            loaded = replace(loaded, value=earlier.value)
+        return self._loaded.setdefault(key, loaded)
+
+    def _build(self, reading: Reading, kind: Kind, name: str) -> Agent | Template | ShellFile | None:
+        def find(agent: str) -> Agent | None:
+            if not is_name(agent):
+                return None
+            loaded = self.load("agent", agent)
+            reading.files.update(loaded.files)
+            found: Agent | None = loaded.require() if loaded.problems else loaded.value
+            return found
+
+        if (document := reading.document(path_of(kind, name))) is None:
+            return None
+        if kind == "shell":
+            return build_shell(reading, document, name)
+        if kind == "agent":
+            agent = build_agent(reading, document, name)
+            self._check_profile(reading, document, ("profile",), agent.profile)
+            return agent
+        if "shell" in document.data:
+            return build_binding(reading, document, name, find)
+        template = build_template(reading, document, name, find)
+        for index, written in enumerate(document.data["agents"]):
+            if isinstance(written, dict) and written.get("profile"):
+                self._check_profile(reading, document, ("agents", index, "profile"), written["profile"])
+        return template
+
+    def _check_profile(
+        self, reading: Reading, document: Document, at: tuple[str | int, ...], name: str
+    ) -> None:
+        """An error that leaves the definition loadable, since `--profile` can still run it."""
+        if name != ACTIVE:
+            loaded = self.load_profiles()
+            reading.files.update(loaded.files)
+            if loaded.value and name not in (known := loaded.value.by_name):
+                document.report(at, f'there is no profile "{name}" in {PROFILES}{suggestion(name, known)}')
+            elif loaded.value:
+                self._earlier["profile", name] = Loaded(loaded.value.by_name[name], (), {})
+
+    def _still_needed(self, name: str) -> Profile | None:
+        """A profile that was removed while agents name it. Like any broken edit, that strands no thread."""
+        kept = self._earlier.get(("profile", name))
+        if kept is None:
+            return None
+        agents = [
+            *self.agents.values(),
+            *(agent for each in self.templates.values() for agent in each.agents.values()),
+        ]
+        return kept.value if any(agent.profile == name for agent in agents) else None
+
+
+def problems_of(loaded: Iterable[Loaded[Any]]) -> list[Problem]:
+    """Each problem once, although a broken agent also breaks its templates."""
+    return list(dict.fromkeys(problem for each in loaded for problem in each.problems))
+
+
+class Config:
+    """The Home's current library, replaced whenever its files change."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.current = Library(open_source(home))
+
+    def refresh(self) -> None:
+        """Take up changes now, without waiting for the watcher."""
+        self.current = self.current.after(self.current.source.outdated())
+
+    async def add_permission(self, workspace: Path, rule: PermissionRule) -> None:
+        """Keep a rule for this project, in the settings file."""
+        await asyncio.to_thread(save_permission, self.home, workspace, rule)
+        self.refresh()
+
+    async def watch(
+        self, on_reload: Callable[["Reload"], Awaitable[None] | None], *, resident: bool = False
+    ) -> None:
+        """Reload on every edit until cancelled. A `resident` owner loads everything first."""
+        if not resident:
+            # Most commands are over by now, and so never pay for the watcher.
+            await asyncio.sleep(0.3)
+        from cortexfs.config.reloading import keep_current
+
+        await keep_current(self, on_reload, resident=resident)

@@ -1,0 +1,94 @@
+"""A prompt file as a tree: frontmatter, text, and `@block`, `@fill` and `@if` sections."""
+
+import re
+from dataclasses import dataclass, field
+
+from cortexfs.config.problems import InvalidError, Problem
+
+_MAX_NESTING = 20
+_MAX_FRONTMATTER = 64_000
+_FRONTMATTER = r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)"
+_TAG = r"@(?:(block|fill|if)\([ \t]*(!?[\w-]+)[ \t]*\)|end(block|fill|if)\b)"
+# A tag on a line of its own takes that line with it.
+_TAGS = rf"^[ \t]*+{_TAG}[ \t]*(?:\n|\Z)|{_TAG}"
+
+
+@dataclass(frozen=True)
+class Span:
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Section:
+    file: str
+    line: int
+    kind: str
+    name: str
+    body: list["Span | Section"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PromptFile:
+    path: str
+    variables: dict[str, str] | None
+    """None when there is no frontmatter."""
+    body: str
+    first_line: int
+
+
+def split(path: str, text: str) -> PromptFile:
+    match = re.match(_FRONTMATTER, text, re.DOTALL | re.MULTILINE)
+    variables = _variables(path, match[1], text.count("\n", 0, match.start(1)) + 1) if match else None
+    if match is None or variables is None:
+        return PromptFile(path, None, text, 1)
+    return PromptFile(path, variables, text[match.end() :], match[0].count("\n") + 1)
+
+
+def parse(file: PromptFile) -> list[Span | Section]:
+    opened = [Section(file.path, 0, "", "")]
+    line, seen = file.first_line, 0
+    for match in re.finditer(_TAGS, file.body, re.MULTILINE):
+        opened[-1].body.append(Span(file.path, line, file.body[seen : match.start()]))
+        line += file.body.count("\n", seen, match.start())
+        kind, name, closes = match.group(1, 2, 3) if match[1] or match[3] else match.group(4, 5, 6)
+        if kind:
+            if len(opened) > _MAX_NESTING:
+                raise _error(file.path, line, f"sections are nested more than {_MAX_NESTING} deep")
+            opened[-1].body.append(section := Section(file.path, line, kind, name))
+            opened.append(section)
+        elif (last := opened.pop()).kind != closes:
+            due = f"; @{last.kind}({last.name}) from line {last.line} is still open" if last.kind else ""
+            raise _error(file.path, line, f"@end{closes} has no @{closes} to close{due}")
+        line, seen = line + match[0].count("\n"), match.end()
+    if (last := opened[-1]).kind:
+        raise _error(file.path, last.line, f"@{last.kind}({last.name}) is never closed; add @end{last.kind}")
+    return [*last.body, Span(file.path, line, file.body[seen:])]
+
+
+def _variables(path: str, text: str, first_line: int) -> dict[str, str] | None:
+    """The frontmatter's values, all as text. None for prose between two horizontal rules."""
+    from ruamel.yaml import YAML, MappingNode, ScalarNode, YAMLError
+
+    if len(text) > _MAX_FRONTMATTER:
+        raise _error(path, first_line, f"the frontmatter is longer than {_MAX_FRONTMATTER:,} characters")
+    try:
+        root = YAML(typ="base", pure=True).compose(text)
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        reason = getattr(error, "problem", None) or "it cannot be parsed"
+        message = f"the frontmatter is not valid YAML: {reason}; put a value with : or # in quotes"
+        raise _error(path, first_line + (mark.line if mark else 0), message) from None
+    if root is None:
+        return {}
+    if not isinstance(root, MappingNode):
+        return None
+    for key, value in root.value:
+        if not (isinstance(key, ScalarNode) and isinstance(value, ScalarNode)):
+            raise _error(path, first_line + key.start_mark.line, "a frontmatter value must be text")
+    return {key.value: value.value for key, value in root.value}
+
+
+def _error(path: str, line: int, message: str) -> InvalidError:
+    return InvalidError(Problem("error", path, message, line))

@@ -1,0 +1,108 @@
+"""Hot reload: switch to the edited files, say what changed or broke, and commit what is good."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import aclosing
+from typing import Any
+
+from cortexfs.config.library import Config, Library, Loaded, problems_of
+from cortexfs.config.problems import InvalidError, Problem, errors_in
+from cortexfs.config.prompts import load_prompt
+from cortexfs.config.reading import Reading
+from cortexfs.config.watching import Watcher, scan
+from cortexfs.home.history import History
+from cortexfs.home.model import Shape
+
+_MAX_NAMED = 5
+
+
+class Reload(Shape, frozen=True):
+    """The notice of one reload. Paths are relative to the Home."""
+
+    loaded: tuple[str, ...]
+    refused: tuple[str, ...]
+    """Edits that broke something. What they broke keeps its last good version."""
+    problems: tuple[Problem, ...]
+
+    @property
+    def text(self) -> str:
+        lines = [f"Reloaded {_listed(self.loaded)}."] if self.loaded else []
+        if self.refused:
+            lines.append(
+                f"The edit to {_listed(self.refused)} has errors; the last good version stays in use."
+            )
+        lines += [f"{problem.severity}: {problem}" for problem in self.problems[:20]]
+        return "\n".join(lines)
+
+
+OnReload = Callable[[Reload], Awaitable[None] | None]
+
+
+async def keep_current(config: Config, on_reload: OnReload, *, resident: bool) -> None:
+    home = config.home
+    start = await asyncio.to_thread(scan, home)
+    if resident:
+        await asyncio.to_thread(config.current.load_all)
+    held: set[str] = set()
+
+    async def reload(changed: Collection[str]) -> None:
+        nonlocal held
+        library = config.current = config.current.after(changed)
+        notice, broken = await asyncio.to_thread(judge, library, changed, held)
+        held = broken
+        await commit_edits(library, notice.loaded, f"Edit {_listed(notice.loaded)}")
+        if (pending := on_reload(notice)) is not None:
+            await pending
+
+    if missed := await asyncio.to_thread(config.current.source.outdated):
+        await reload(missed)
+    async with aclosing(Watcher(home).changes(start)) as changes:
+        async for changed in changes:
+            await reload(changed)
+
+
+def judge(library: Library, changed: Collection[str], held: Collection[str] = ()) -> tuple[Reload, set[str]]:
+    """Sort edits into good and broken. Those `held` back earlier count as loaded once they are sound."""
+    edited = {*changed, *held}
+    affected = [each for each in library.load_all().values() if not edited.isdisjoint(each.files)]
+    problems = problems_of(each for each in affected if any(path in each.files for path in changed))
+    broken = {path for each in affected for path in _to_blame(each, edited)}
+    used = {path for each in affected for path in each.files}
+    for path in sorted(edited - used):
+        found = _prompt_problems(library, path)
+        problems += found if path in changed else []
+        broken |= {path} if errors_in(found) else set()
+    return Reload(
+        tuple(sorted(edited - broken)), tuple(sorted(broken.intersection(changed))), tuple(problems)
+    ), broken
+
+
+def _to_blame(loaded: Loaded[Any], edited: set[str]) -> set[str]:
+    """The edited files that the errors name, or else those that broke this definition from outside."""
+    named = {error.file for error in errors_in(loaded.problems)}
+    if named & edited or next(iter(loaded.files)) not in named:
+        return named & edited
+    # A prompt that is there and reads well is never the cause of another file's error.
+    causes = (path for path, content in loaded.files.items() if content is None or path.startswith("config/"))
+    return edited.intersection(causes)
+
+
+def _prompt_problems(library: Library, path: str) -> list[Problem]:
+    reading = Reading(library.source)
+    try:
+        if path.startswith("prompts/") and path.endswith(".md"):
+            load_prompt(reading, path)
+    except InvalidError as error:
+        return list(error.problems)
+    return reading.problems
+
+
+async def commit_edits(library: Library, paths: Collection[str], message: str) -> None:
+    home = library.source.home
+    if shared := [home.root / path for path in paths if not path.endswith(".local.json")]:
+        await History(home, library.holds_secret).commit(shared, message)
+
+
+def _listed(paths: Collection[str]) -> str:
+    names = [path if path.isprintable() else ascii(path) for path in list(paths)[:_MAX_NAMED]]
+    return ", ".join(names) + (f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else "")

@@ -1,0 +1,114 @@
+"""Settings from their layers: built-in values, the two files and the environment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from cortexfs.config.definitions import PermissionRule
+from cortexfs.config.documents import Document
+from cortexfs.config.layers import Json, flatten, nest, report
+from cortexfs.config.problems import InvalidError, Problem
+from cortexfs.config.reading import Reading
+from cortexfs.config.secrets import warn_of_secrets, written_secrets
+from cortexfs.config.settings import Settings
+from cortexfs.config.source import SETTINGS, Source, save
+from cortexfs.home.lock import short_lock
+from cortexfs.home.model import to_json
+from cortexfs.home.paths import Home
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    setting: str
+    wins_over_files: bool
+
+
+# In rising order of precedence.
+VARIABLES = (
+    Variable("CORTEX_WAITING_SWEEP_MS", "waitingSweepMs", wins_over_files=False),
+    Variable("CORTEX_MANAGER_ROTATE_STEPS", "managerRotateSteps", wins_over_files=False),
+    Variable("SYNERGY_CORTEX_GLOBAL_CONCURRENCY", "cortex.maxConcurrentTasks", wins_over_files=True),
+    Variable("CORTEX_GLOBAL_CONCURRENCY", "cortex.maxConcurrentTasks", wins_over_files=True),
+)
+
+
+@dataclass(frozen=True)
+class Layered:
+    settings: Settings
+    layers: dict[str, Json]
+    """What each origin sets, lowest first. An origin is a file's path or `env:NAME`."""
+
+    @property
+    def secrets(self) -> set[str]:
+        return {value for layer in self.layers.values() for _, value in written_secrets(layer)}
+
+
+def load_settings(reading: Reading, environment: Mapping[str, str]) -> Layered:
+    documents = reading.layers(SETTINGS)
+    for document in documents:
+        # A misspelt "permissions" or "dailyBudgetUsd" must not pass as a mere warning.
+        document.decode(Settings, "refuse_typos")
+        warn_of_secrets(document)
+    layers = {
+        **_from_environment(environment, winning=False),
+        **{document.file: document.data for document in documents},
+        **_from_environment(environment, winning=True),
+    }
+    layered = from_layers(layers)
+    _check_servers(documents, layered.settings)
+    reading.stop_on_errors()
+    return layered
+
+
+def from_layers(layers: dict[str, Json]) -> Layered:
+    return Layered(msgspec.convert(flatten(list(layers.values())), Settings), layers)
+
+
+def workspace_key(settings: Settings, workspace: Path) -> str | None:
+    """The key in `workspaces` of this folder, or of the nearest folder that contains it."""
+    if not settings.workspaces:
+        return None
+    keys = {Path(os.path.expanduser(key)).resolve(): key for key in settings.workspaces}
+    folder = workspace.resolve()
+    return next((keys[place] for place in (folder, *folder.parents) if place in keys), None)
+
+
+def save_permission(home: Home, workspace: Path, rule: PermissionRule) -> None:
+    """Add the rule to the settings that hold for this workspace. A broken file is refused, not replaced."""
+    with short_lock(home, "config"):
+        reading = Reading(Source(home))
+        key = workspace_key(load_settings(reading, {}).settings, workspace) or str(workspace.resolve())
+        data = msgspec.json.decode(reading.text(SETTINGS) or "{}")
+        rules = data.setdefault("workspaces", {}).setdefault(key, {}).setdefault("permissions", [])
+        if (written := msgspec.to_builtins(rule)) not in rules:
+            rules.append(written)
+            save(home, SETTINGS, to_json(data, indent=2) + b"\n")
+
+
+def _from_environment(environment: Mapping[str, str], *, winning: bool) -> dict[str, Json]:
+    layers = {}
+    for variable in VARIABLES:
+        text = environment.get(variable.name, "").strip()
+        if text and variable.wins_over_files == winning:
+            if not (text.isdecimal() and len(text) < 10 and int(text) > 0):
+                message = f'must be a whole number of 1 or more, not "{text[:40]}"'
+                raise InvalidError(Problem("error", "the environment", message, field=variable.name))
+            layers[f"env:{variable.name}"] = nest(variable.setting.split("."), int(text))
+    return layers
+
+
+def _check_servers(documents: list[Document], settings: Settings) -> None:
+    for name, server in settings.mcp_servers.items():
+        if bool(server.command) == bool(server.url):
+            report(documents, ("mcpServers", name), 'give either "command" or "url"')
+        elif server.type == ("stdio" if server.url else "http"):
+            report(
+                documents, ("mcpServers", name, "type"), '"stdio" goes with "command", and "http" with "url"'
+            )
+    for group, programs in (("lsp", settings.lsp), ("formatter", settings.formatter)):
+        for name in (name for name, program in programs.items() if program.env and not program.command):
+            report(documents, (group, name, "env"), 'needs an explicit "command" beside it')

@@ -1,0 +1,139 @@
+"""Noticing edits. File events are only hints: what changed is decided by comparing scans."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from cortexfs.home.paths import Home
+
+LOG = logging.getLogger(__name__)
+
+QUIET_SECONDS = 0.3
+_LONGEST_DELAY = 3.0
+"""A program that never stops writing here must not hold every reload back."""
+_RESCAN_SECONDS = 10.0
+_POLL_SECONDS = 1.0
+_WATCHED = ("config", "prompts", "plugins")
+_IGNORED_FOLDERS = ("__pycache__", "node_modules")
+_IGNORED_ENDINGS = ("~", ".swp", ".swo", ".swx", ".tmp", ".bak", ".orig", "___jb_tmp___", "___jb_old___")
+
+
+@dataclass(frozen=True)
+class Scan:
+    files: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """What `stat` says of each file, by its path in the Home."""
+    folders: set[tuple[str, int]] = field(default_factory=set)
+    """The real folders that hold them, with inodes: a folder that was replaced needs a new watch."""
+
+    def changed_since(self, earlier: "Scan") -> set[str]:
+        return {path for path, _ in self.files.items() ^ earlier.files.items()}
+
+
+def is_ignored(name: str) -> bool:
+    """Swap, lock and backup files of editors, and what tools leave behind."""
+    hidden = name.startswith((".", "#")) and name not in (".claude-plugin", ".mcp.json")
+    return hidden or name.endswith(_IGNORED_ENDINGS) or name in _IGNORED_FOLDERS
+
+
+def scan(home: Home) -> Scan:
+    found = Scan(folders={(str(home.root), 0)})
+    pending: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in _WATCHED]
+    while pending:
+        folder, above = pending.pop()
+        real = os.path.realpath(home.root / folder)
+        if real in above:
+            continue
+        for entry, status in _entries(real, found):
+            if entry.is_dir():
+                pending.append((f"{folder}/{entry.name}", (*above, real)))
+            else:
+                signature = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+                found.files[f"{folder}/{entry.name}"] = signature
+    return found
+
+
+def _entries(folder: str, found: Scan) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+    """What vanishes or cannot be listed counts as absent. Loading it is what reports the cause."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not is_ignored(entry.name)]
+        found.folders.add((folder, os.stat(folder).st_ino))
+    except OSError:
+        return
+    for entry in entries:
+        try:
+            if entry.is_symlink() and os.path.isdir(target := os.path.dirname(os.path.realpath(entry.path))):
+                found.folders.add((target, os.stat(target).st_ino))
+            yield entry, entry.stat()
+        except OSError:
+            LOG.debug("Skipped %s", entry.path, exc_info=True)
+
+
+class Watcher:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._hint = asyncio.Event()
+        self._hinted_at = 0.0
+
+    async def changes(self, last: Scan) -> AsyncGenerator[set[str], None]:
+        """The files that changed, once they have been left alone for a moment."""
+        while True:
+            folders, stop = last.folders, asyncio.Event()
+            listener = asyncio.create_task(self._listen(folders, stop))
+            try:
+                while last.folders == folders:
+                    now = await self._settled_scan(last)
+                    changed, last = now.changed_since(last), now
+                    if changed:
+                        yield changed
+            finally:
+                stop.set()
+                await listener
+
+    async def _settled_scan(self, last: Scan) -> Scan:
+        try:
+            async with asyncio.timeout(_RESCAN_SECONDS):
+                await self._hint.wait()
+        except TimeoutError:
+            if (now := await asyncio.to_thread(scan, self._home)) == last:
+                return now
+            self._note_hint()
+        give_up = time.monotonic() + _LONGEST_DELAY
+        while (rest := min(self._hinted_at + QUIET_SECONDS, give_up) - time.monotonic()) > 0:
+            await asyncio.sleep(rest)
+        self._hint.clear()
+        return await asyncio.to_thread(scan, self._home)
+
+    def _note_hint(self) -> None:
+        self._hinted_at = time.monotonic()
+        self._hint.set()
+
+    async def _listen(self, folders: set[tuple[str, int]], stop: asyncio.Event) -> None:
+        from watchfiles import awatch
+
+        paths = {path for path, _ in folders}
+        own = {str(self._home.root / name) for name in _WATCHED}
+
+        def matters(_: object, path: str) -> bool:
+            return path in own or os.path.dirname(path) != str(self._home.root)
+
+        # Edits between the scan and the start of the watch raise no event.
+        self._note_hint()
+        try:
+            events = awatch(
+                *paths, watch_filter=matters, step=20, debounce=50, recursive=False, stop_event=stop
+            )
+            async with aclosing(events):
+                async for _ in events:
+                    self._note_hint()
+        except (OSError, RuntimeError) as error:
+            if not isinstance(error, FileNotFoundError):
+                LOG.warning("The configuration cannot be watched (%s), so it is checked every second.", error)
+            while not stop.is_set():
+                self._note_hint()
+                await asyncio.wait([waiter := asyncio.ensure_future(stop.wait())], timeout=_POLL_SECONDS)
+                waiter.cancel()
