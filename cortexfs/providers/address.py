@@ -1,0 +1,57 @@
+"""Where a profile's requests go, and the key that goes with them."""
+
+import os
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from cortexfs.config.profiles import Profile
+from cortexfs.errors import ModelUnavailableError
+
+_OPENAI = ("https://api.openai.com/v1", "OPENAI_API_KEY")
+_VENDORS = {
+    "openai-chat": (*_OPENAI, "/chat/completions"),
+    "openai-responses": (*_OPENAI, "/responses"),
+    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY", "/v1/messages"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    url: str = field(repr=False)
+    shown: str
+    """The URL without a password or a query, either of which may be a credential."""
+    key: str | None = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+
+
+def address_of(profile: Profile) -> Address:
+    """The vendor's usual key variable is only read for the vendor's own address."""
+    vendor_url, vendor_key, path = _VENDORS[profile.api or ""]
+    base = profile.base_url or vendor_url
+    try:
+        parts = urlsplit(base)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("it must start with http:// or https:// and a host")
+    except ValueError as error:
+        raise ModelUnavailableError(f"The profile {profile.name!r} has a bad baseUrl: {error}.") from error
+    parts = parts._replace(path=parts.path.rstrip("/") + path)
+    variable = profile.api_key_env or (vendor_key if base.rstrip("/") == vendor_url else None)
+    key = _key(profile, variable) if variable else None
+    headers = {"Content-Type": "application/json"}
+    if profile.api == "anthropic":
+        headers["anthropic-version"] = "2023-06-01"
+    if key:
+        headers |= {"x-api-key": key} if profile.api == "anthropic" else {"Authorization": f"Bearer {key}"}
+    shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="")
+    return Address(parts.geturl(), shown.geturl(), key, headers)
+
+
+def _key(profile: Profile, variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if key and key.isascii() and key.isprintable():
+        return key
+    trouble = "holds characters that no key has" if key else "is not set"
+    raise ModelUnavailableError(
+        f"The profile {profile.name!r} takes its key from {variable}, which {trouble}. "
+        "Export the key, or change apiKeyEnv in config/profiles.json."
+    )

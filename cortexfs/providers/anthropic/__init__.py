@@ -1,0 +1,1 @@
+"""The `anthropic` format: the Messages API."""

@@ -1,0 +1,1 @@
+"""The `openai-chat` format: Chat Completions, and the servers that imitate it."""

@@ -1,0 +1,64 @@
+"""What each wire format must be able to write. A request is a head, then the conversation, then `]}`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+
+from cortexfs.config.profiles import Profile
+from cortexfs.providers.attachments import Content, Media
+from cortexfs.providers.parser import is_object
+from cortexfs.record.messages import AssistantMessage, Reasoning, ToolCall
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    call: str
+    text: str
+    is_error: bool
+    media: tuple[Media, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """All that the model is told between two of its replies."""
+
+    results: Sequence[Result]
+    """One for each call of the reply before, in the order of those calls."""
+    messages: Sequence[Sequence[Content]]
+
+
+class Dialect(Protocol):
+    """The modules `chat.request`, `anthropic.request` and `responses.request`."""
+
+    CONVERSATION: str
+    """The body's last field."""
+
+    def fields(self, profile: Profile, system: str, max_output_tokens: int | None) -> Json:
+        """The body without its tools and its conversation."""
+
+    def opening(self, system: str) -> list[Json]:
+        """What the conversation starts with."""
+
+    def tool(self, name: str, description: str, schema: Json) -> Json: ...
+
+    def reply(self, message: AssistantMessage, model: str) -> list[Json]: ...
+
+    def exchange(self, exchange: Exchange, latest: bool) -> list[Json]: ...
+
+
+def sendable(call: ToolCall) -> str:
+    """Providers refuse a history that holds broken arguments. The call's result says what was wrong."""
+    return call.arguments if is_object(call.arguments) else "{}"
+
+
+def own(part: Reasoning, api: str, model: str) -> Json:
+    """The vendor's data behind some reasoning, or nothing if another model wrote it."""
+    return part.opaque if part.api == api and part.opaque and part.opaque.get("model") == model else {}
+
+
+def joined(items: list[Json]) -> bytes:
+    return msgspec.json.encode(items)[1:-1]

@@ -1,0 +1,79 @@
+"""Writes Responses requests. Each carries the whole conversation, reasoning included."""
+
+from cortexfs.config.profiles import Profile
+from cortexfs.providers.attachments import PDF, Content
+from cortexfs.providers.dialect import Exchange, Json, Result, own, sendable
+from cortexfs.providers.parser import Part
+from cortexfs.record.messages import AssistantMessage, Text, ToolCall
+
+CONVERSATION = "input"
+
+
+def fields(profile: Profile, system: str, max_output_tokens: int | None) -> Json:
+    body: Json = {
+        "model": profile.model,
+        "stream": True,
+        "store": False,
+        "max_output_tokens": max_output_tokens,
+    }
+    if profile.thinking:
+        body["reasoning"] = {"effort": "none" if profile.thinking == "off" else profile.thinking}
+        body["include"] = ["reasoning.encrypted_content"]
+    return body | {"instructions": system or None}
+
+
+def opening(system: str) -> list[Json]:
+    return []
+
+
+def tool(name: str, description: str, schema: Json) -> Json:
+    # Strict mode, the default here, would make every optional argument required.
+    return {
+        "type": "function",
+        "name": name,
+        "description": description,
+        "parameters": schema,
+        "strict": False,
+    }
+
+
+def reply(message: AssistantMessage, model: str) -> list[Json]:
+    items = [item for part in message.parts if (item := _part(part, model))]
+    # Reasoning is refused without the item that it led to.
+    while items and items[-1]["type"] == "reasoning":
+        items.pop()
+    return items
+
+
+def exchange(exchange: Exchange, latest: bool) -> list[Json]:
+    messages = [{"role": "user", "content": list(map(_content, contents))} for contents in exchange.messages]
+    return [*map(_result, exchange.results), *messages]
+
+
+def _part(part: Part, model: str) -> Json | None:
+    if isinstance(part, Text):
+        return {"type": "message", "role": "assistant", "content": part.text}
+    if isinstance(part, ToolCall):
+        return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": sendable(part)}
+    opaque = own(part, "openai-responses", model)
+    item: Json = {"type": "reasoning", "id": opaque.get("id"), "summary": []}
+    if opaque.get("encrypted"):
+        item["encrypted_content"] = opaque["encrypted"]
+    if opaque.get("plain"):
+        return item | {"content": [{"type": "reasoning_text", "text": part.text}]}
+    if part.text:
+        item["summary"] = [{"type": "summary_text", "text": part.text}]
+    return item if "encrypted_content" in item else None
+
+
+def _result(result: Result) -> Json:
+    output = list(map(_content, (result.text, *result.media))) if result.media else result.text
+    return {"type": "function_call_output", "call_id": result.call, "output": output}
+
+
+def _content(content: Content) -> Json:
+    if isinstance(content, str):
+        return {"type": "input_text", "text": content}
+    if content.media_type == PDF:
+        return {"type": "input_file", "filename": content.name, "file_data": content.url}
+    return {"type": "input_image", "image_url": content.url, "detail": "auto"}

@@ -1,0 +1,80 @@
+"""One pool of HTTP connections to providers. aiohttp is imported when the first request is made."""
+
+import io
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from cortexfs.providers.address import Address
+from cortexfs.providers.attempt import MAX_RESPONSE_BYTES, Attempt, Outcome
+
+if TYPE_CHECKING:
+    import aiohttp
+
+CONNECT_SECONDS = 30
+SILENCE_SECONDS = 600
+"""Reasoning models can be quiet for minutes."""
+
+_LARGE_BODY = 1 << 20
+
+
+class Http:
+    def __init__(self, silence: float = SILENCE_SECONDS) -> None:
+        self._silence = silence
+        self._session: aiohttp.ClientSession | None = None
+        self._proxies: dict[str, str | None] = {}
+
+    @property
+    def session(self) -> "aiohttp.ClientSession":
+        if self._session is None:
+            import aiohttp
+
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=self._silence),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"User-Agent": "cortexfs"},
+            )
+        return self._session
+
+    def proxy(self, url: str) -> str | None:
+        """The environment's proxy for this URL. aiohttp's own look-up would cost a thread hop per request."""
+        if url not in self._proxies:
+            from urllib.request import getproxies, proxy_bypass
+
+            parts = urlsplit(url)
+            host = parts.hostname or ""
+            direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
+            self._proxies[url] = None if direct else getproxies().get(parts.scheme)
+        return self._proxies[url]
+
+    async def post(
+        self, address: Address, body: bytes, attempt: Attempt, hear: Callable[[str], None]
+    ) -> Outcome:
+        """Make one attempt. A redirect is not followed, since the key and the prompt would go with it."""
+        import aiohttp
+
+        try:
+            async with self.session.post(
+                address.url,
+                data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
+                headers=address.headers,
+                proxy=self.proxy(address.url),
+                allow_redirects=False,
+            ) as response:
+                attempt.respond(response.status, response.headers)
+                while attempt.received <= MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
+                    if text := attempt.feed(chunk):
+                        hear(text)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+            return attempt.finish(f"cannot connect ({error})", sent=False)
+        except aiohttp.SocketTimeoutError:
+            return attempt.finish(f"nothing arrived for {self._silence:g} seconds")
+        except aiohttp.ClientError as error:
+            return attempt.finish(f"the connection broke ({type(error).__name__})")
+        return attempt.finish()
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
