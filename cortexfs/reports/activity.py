@@ -1,0 +1,154 @@
+"""What views need beyond the other folds: what changed when, the transcript's previews, and the gaps."""
+
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple, get_args
+
+from cortexfs.delegation.events import (
+    DelegationCreated,
+    DelegationEnded,
+    DelegationRevived,
+    DelegationStarted,
+    HandedOff,
+    ResultAcknowledged,
+    WorktreeSettled,
+)
+from cortexfs.record.attempts import AttemptFinished, AttemptStarted
+from cortexfs.record.conversation import MessageAdded, ToolStarted
+from cortexfs.record.events import Event, Stamp, TailSetAside
+from cortexfs.record.messages import AssistantMessage, ToolMessage
+from cortexfs.sessions.events import (
+    MailQueued,
+    MailRemoved,
+    RunFinished,
+    RunStarted,
+    SessionCreated,
+    SessionMoved,
+)
+from cortexfs.threads.events import StepStarted, ThreadCleaned, ThreadEvent
+from cortexfs.threads.state import Threads
+
+PREVIEW = 1200
+TOOL_PREVIEW = 240
+
+_DelegationChange = (
+    DelegationStarted | DelegationRevived | DelegationEnded | HandedOff | ResultAcknowledged | WorktreeSettled
+)
+
+
+class Entry(NamedTuple):
+    at: datetime
+    session: str
+    kind: str
+    """`step`, `run`, `user`, `reply`, `tool`, `result` or `error`."""
+    text: str
+
+
+def preview(text: str, limit: int = PREVIEW) -> str:
+    """Both ends of a long text: a verdict or an error usually comes last."""
+    if len(text) <= limit + 40:
+        return text
+    return f"{text[: limit * 2 // 3]}\n[… {len(text) - limit:,} characters …]\n{text[-limit // 3 :]}"
+
+
+class Activity:
+    EVENTS: ClassVar[tuple[type[Event], ...]] = (
+        *(MessageAdded, ToolStarted, AttemptStarted, AttemptFinished, TailSetAside, *Threads.EVENTS),
+        *(SessionCreated, SessionMoved, RunStarted, RunFinished, MailQueued, MailRemoved),
+        *(DelegationCreated, *get_args(_DelegationChange)),
+    )
+
+    def __init__(self) -> None:
+        self.sessions: dict[str, Stamp] = {}
+        """The last line that changed each session."""
+        self.inboxes: dict[str, int] = {}
+        self.threads: dict[str, int] = {}
+        self.entries: list[Entry] = []
+        self.delegations: dict[str, list[str]] = {}
+        """Those that each child session served."""
+        self.outputs: dict[str, Any] = {}
+        """A preview of each delegation's text, or its structured value."""
+        self.runs_of_thread: dict[str, list[str]] = {}
+        self.gaps: dict[str, list[str]] = {}
+        """For each run, what its evidence lacks."""
+        self.updated_at: datetime | None = None
+        self._attempts: dict[str, AttemptStarted] = {}
+        self._session_of: dict[str, str] = {}
+        self._open_runs: set[str] = set()
+
+    def apply(self, event: Event, stamp: Stamp) -> None:
+        if not isinstance(event, ThreadCleaned):
+            self.updated_at = stamp.at
+        if isinstance(event, MessageAdded):
+            session: str | None = self._message(event, stamp)
+        elif isinstance(event, AttemptStarted):
+            session, self._attempts[event.id] = event.session, event
+        elif isinstance(event, AttemptFinished):
+            session = self._attempt_finished(event)
+        elif isinstance(event, ThreadEvent):
+            session, self.threads[event.thread] = None, stamp.offset
+            if isinstance(event, StepStarted):
+                title = f"Step {event.step} of {event.thread}: {event.endpoint}"
+                self.entries.append(Entry(stamp.at, event.session, "step", title))
+        elif isinstance(event, _DelegationChange):
+            session = self._session_of[event.id]
+            if isinstance(event, DelegationEnded):
+                self.outputs[event.id] = (
+                    preview(event.output) if isinstance(event.output, str) else event.output
+                )
+        else:
+            session = self._other(event, stamp)
+        if session:
+            self.sessions[session] = stamp
+
+    def _message(self, event: MessageAdded, stamp: Stamp) -> str:
+        message = event.message
+        if isinstance(message, ToolMessage):
+            kind, text = "error" if message.is_error else "result", preview(message.text, TOOL_PREVIEW)
+        else:
+            kind, text = "reply" if isinstance(message, AssistantMessage) else "user", preview(message.text)
+        if text:
+            self.entries.append(Entry(stamp.at, event.session, kind, text))
+        if event.mail:
+            self.inboxes[event.session] = stamp.offset
+        return event.session
+
+    def _attempt_finished(self, event: AttemptFinished) -> str | None:
+        started = self._attempts.pop(event.id, None)
+        if started and (gap := event.gap or (event.status == "interrupted" and "it was interrupted")):
+            self.gaps.setdefault(started.run, []).append(f"The response to {event.id} is incomplete: {gap}")
+        return started.session if started else None
+
+    def _other(self, event: Event, stamp: Stamp) -> str | None:
+        match event:
+            case SessionCreated() | SessionMoved():
+                return event.id
+            case DelegationCreated():
+                self._session_of[event.id] = event.session
+                self.delegations.setdefault(event.session, []).append(event.id)
+                return event.session
+            case ToolStarted():
+                text = preview(f"{event.name} {event.summary}", TOOL_PREVIEW)
+                self.entries.append(Entry(stamp.at, event.session, "tool", text))
+            case MailQueued() | MailRemoved():
+                self.inboxes[event.session] = stamp.offset
+                return event.session
+            case RunStarted() | RunFinished():
+                return self._run(event, stamp)
+            case TailSetAside():
+                for run in self._open_runs:
+                    self.gaps.setdefault(run, []).append(f"A torn line was set aside in {event.file}")
+        return None
+
+    def _run(self, event: RunStarted | RunFinished, stamp: Stamp) -> str:
+        if isinstance(event, RunStarted):
+            self._session_of[event.id] = event.session
+            self._open_runs.add(event.id)
+            if event.thread:
+                self.runs_of_thread.setdefault(event.thread, []).append(event.id)
+            text = f"Run {event.id} started"
+        else:
+            self._open_runs.discard(event.id)
+            outcome = event.outcome
+            text = f"Run {event.id}: {outcome.status}, {outcome.stop_reason}\n{preview(outcome.error or '')}"
+        self.entries.append(Entry(stamp.at, self._session_of[event.id], "run", text))
+        return self._session_of[event.id]

@@ -1,0 +1,261 @@
+"""Sessions and delegations as users read them."""
+
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+from functools import cache, partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from cortexfs.delegation.events import DelegationEnded, PluginOwner, Terms, WorktreeSettled
+from cortexfs.delegation.state import Delegation, Delegations
+from cortexfs.home.model import Shape
+from cortexfs.home.paths import Home
+from cortexfs.record.accounting import Accounting, Ledger, Totals
+from cortexfs.record.conversation import Conversations
+from cortexfs.record.kept import KeptValues, recall
+from cortexfs.record.tree import Tree
+from cortexfs.reports.activity import Activity
+from cortexfs.reports.lookup import find, not_found, plain, qualified
+from cortexfs.reports.standing import Presence, Standing, run_standing
+from cortexfs.reports.summaries import FOLDS, Summary, known_cost, summaries
+from cortexfs.reports.threads import LIST_LIMIT
+from cortexfs.sessions.events import MailQueued
+from cortexfs.sessions.state import Inboxes, RunRecord, Sessions, Spend
+from cortexfs.workspaces.refs import WorkspaceRef
+
+SESSION_FOLDS = (*FOLDS, Conversations, Delegations, Inboxes, KeptValues)
+
+
+class SessionRow(Shape, frozen=True):
+    id: str
+    title: str
+    agent: str
+    status: str
+    stop_reason: str | None
+    workspace: WorkspaceRef | None
+    run_id: str | None
+    thread_id: str | None
+    sessions: int
+    """Itself and its descendants."""
+    cost_usd: Decimal | None
+    created_at: datetime | None
+    updated_at: datetime | None
+    damage: str | None
+
+
+class RunRow(Shape, frozen=True):
+    id: str
+    status: str
+    stop_reason: str | None
+    exit_code: int | None
+    error: str | None
+    thread_id: str | None
+    cost_usd: Decimal | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class DelegationRow(Shape, frozen=True):
+    id: str
+    session_id: str
+    parent_id: str
+    parent_call_id: str | None
+    run_id: str
+    description: str
+    agent: str
+    role: str
+    profile: str
+    model: str | None
+    category: str | None
+    dag_node_id: str | None
+    status: str
+    error: str | None
+    output_mode: str
+    output: Any
+    cost_usd: Decimal | None
+    visible: bool
+    notify_parent_on_complete: bool
+    delivery_notified_at: datetime | None
+    plugin: PluginOwner | None
+    worktree: WorktreeSettled | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class SessionView(Shape, frozen=True):
+    id: str
+    parent_id: str | None
+    title: str
+    agent: str
+    status: str
+    stop_reason: str | None
+    workspace: WorkspaceRef | None
+    message_count: int
+    children: list[str]
+    runs: list[RunRow]
+    delegations: list[DelegationRow]
+    """Those that this session served."""
+    inbox: list[MailQueued]
+    accounting: Accounting
+    """With its descendants."""
+    created_at: datetime
+    updated_at: datetime
+    journal_offset: int
+
+
+class SessionViews:
+    """The views of one tree's sessions at one moment. Delegations' outputs in them are previews."""
+
+    def __init__(self, tree: Tree, presence: Presence) -> None:
+        self._tree, self._presence = tree, presence
+        self._sessions, self._delegations = tree.state(Sessions), tree.state(Delegations)
+        self._activity = tree.state(Activity)
+        self._terms: Callable[[str], Terms] = cache(partial(recall, tree, kind=Terms))
+        self._children: dict[str | None, list[str]] = {}
+        for session in self._sessions.sessions.values():
+            self._children.setdefault(session.parent, []).append(qualified(session.id, tree.key))
+        self._runs: dict[str, list[RunRecord]] = {}
+        for run in self._sessions.runs.values():
+            self._runs.setdefault(run.started.session, []).append(run)
+
+    def session(self, id: str) -> SessionView:
+        tree, session = self._tree, self._sessions.sessions[id]
+        runs = [self._run(run) for run in self._runs.get(id, ())]
+        served = [
+            self.delegation(self._delegations.all[each]) for each in self._activity.delegations.get(id, ())
+        ]
+        return SessionView(
+            qualified(id, tree.key),
+            session.parent and qualified(session.parent, tree.key),
+            session.title,
+            session.agent,
+            served[-1].status if served else runs[-1].status if runs else "idle",
+            runs[-1].stop_reason if runs else None,
+            session.workspace,
+            tree.state(Conversations).count(id),
+            self._children.get(id, []),
+            runs,
+            served,
+            tree.state(Inboxes).pending(id),
+            tree.state(Spend).subtree(id).accounting(),
+            session.created_at,
+            self._activity.sessions[id].at,
+            tree.size,
+        )
+
+    def delegation(self, record: Delegation) -> DelegationRow:
+        created, terms = record.created, self._terms(record.created.terms)
+        abandoned = record.active and not self._presence.attends(
+            self._sessions.runs[record.run].started.owner
+        )
+        return DelegationRow(
+            record.id,
+            qualified(created.session, self._tree.key),
+            created.parent,
+            created.parent_call,
+            record.run,
+            created.description,
+            self._sessions.sessions[created.session].agent,
+            terms.role,
+            created.profile,
+            created.model,
+            terms.category,
+            terms.dag_node,
+            "interrupted" if abandoned else record.status,
+            record.error,
+            terms.output.mode,
+            self._activity.outputs.get(record.id) if record.ended else None,
+            record.cost_usd,
+            terms.visible,
+            terms.notify and not record.settled,
+            record.handed_off_at,
+            terms.plugin,
+            record.worktree,
+            record.stamp.at,
+            record.started_at,
+            record.ended.at if record.ended else None,
+        )
+
+    def _run(self, run: RunRecord) -> RunRow:
+        standing, outcome = self._presence.judge(run_standing(self._tree, run)), run.outcome
+        return RunRow(
+            run.started.id,
+            standing.status,
+            standing.stop_reason,
+            outcome.exit_code if outcome else None,
+            outcome.error if outcome else None,
+            run.started.thread,
+            known_cost(self._tree.state(Ledger).runs.get(run.started.id, Totals())),
+            run.stamp.at,
+            run.finished_at,
+        )
+
+
+def list_sessions(home: Home, everything: bool = False) -> list[SessionRow]:
+    """Roots, newest first. By default, only the most recently active ones."""
+    presence = Presence.of(home)
+    found = islice((each for each in summaries(home) if each.is_session), None if everything else LIST_LIMIT)
+    rows = [session_row(summary, presence) for summary in found]
+    return sorted(rows, key=lambda row: row.created_at.timestamp() if row.created_at else 0, reverse=True)
+
+
+def session_row(summary: Summary, presence: Presence) -> SessionRow:
+    standing = Standing("damaged") if summary.damage else presence.judge(summary.standing or Standing("idle"))
+    thread = next((each.id for each in reversed(summary.threads) if not each.parent), None)
+    return SessionRow(
+        summary.key,
+        summary.title,
+        summary.agent,
+        standing.status,
+        standing.stop_reason,
+        summary.workspace,
+        summary.run,
+        thread and qualified(thread, summary.key),
+        summary.sessions,
+        known_cost(Totals.sum(bucket.totals for bucket in summary.spend)),
+        summary.created_at,
+        summary.updated_at,
+        summary.damage,
+    )
+
+
+def latest_session(home: Home, workspace_id: str) -> str | None:
+    """The conversation that was last active in this workspace. A template's root holds none."""
+    return next(
+        (
+            summary.key
+            for summary in summaries(home)
+            if summary.is_session and summary.workspace and summary.workspace.id == workspace_id
+            if not summary.threads or summary.threads[0].kind == "default"
+        ),
+        None,
+    )
+
+
+def find_session(home: Home, id: str) -> Tree:
+    tree = find(home, id, *SESSION_FOLDS)
+    if plain(id) not in tree.state(Sessions).sessions:
+        raise not_found(id, "ses")
+    return tree
+
+
+def list_delegations(home: Home, session_id: str) -> list[DelegationRow]:
+    """Those that the session launched, newest first."""
+    presence, tree = Presence.of(home), find_session(home, session_id)
+    views = SessionViews(tree, presence)
+    return [
+        views.delegation(each) for each in tree.state(Delegations).by_parent.get(plain(session_id), [])[::-1]
+    ]
+
+
+def show_delegation(home: Home, id: str) -> DelegationRow:
+    """With its whole output."""
+    presence, tree = Presence.of(home), find(home, id, *SESSION_FOLDS)
+    record = tree.state(Delegations).get(plain(id))
+    ended: DelegationEnded | None = record.result(tree)
+    row = SessionViews(tree, presence).delegation(record)
+    return msgspec.structs.replace(row, output=ended.output if ended else None)
