@@ -23,7 +23,6 @@ class Transcript:
     """Whatever the history's order, every call is followed by exactly one result, as providers insist."""
 
     def __init__(self, dialect: Dialect, model: str) -> None:
-        self.length = 0
         self._dialect, self._model = dialect, model
         self._settled = bytearray()
         self._results: dict[str, Result] = {}
@@ -38,7 +37,6 @@ class Transcript:
                 self._messages.append(contents or ["(empty message)"])
             elif message.call in self._results:
                 self._results[message.call] = _result(message, list(map(show, message.attachments)))
-            self.length += 1
 
     def body(self, head: bytes) -> bytes:
         """A whole request. `head` ends where the conversation's next item belongs."""

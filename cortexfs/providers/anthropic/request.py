@@ -69,7 +69,7 @@ def _part(part: Part, model: str) -> Json | None:
 
 
 def _result(result: Result) -> Json:
-    content = list(map(_block, (result.text, *result.media))) if result.media else result.text
+    content = [_block(result.text), *map(_block, result.media)] if result.media else result.text
     block = {"type": "tool_result", "tool_use_id": _id(result.call), "content": content}
     return block | {"is_error": True} if result.is_error else block
 

@@ -67,7 +67,7 @@ def _part(part: Part, model: str) -> Json | None:
 
 
 def _result(result: Result) -> Json:
-    output = list(map(_content, (result.text, *result.media))) if result.media else result.text
+    output = [_content(result.text), *map(_content, result.media)] if result.media else result.text
     return {"type": "function_call_output", "call_id": result.call, "output": output}
 
 

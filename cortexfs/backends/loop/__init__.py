@@ -1,0 +1,1 @@
+"""Our own agent loop: the `api` backend."""

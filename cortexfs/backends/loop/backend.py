@@ -1,0 +1,81 @@
+"""Our own agent loop. It keeps no state of its own: each pass decides from the recorded history."""
+
+from cortexfs.backends.base import Turn
+from cortexfs.backends.loop import progress
+from cortexfs.backends.loop.caller import Caller, ContextOverflowError
+from cortexfs.backends.loop.compaction import Compactor
+from cortexfs.backends.loop.instructions import Instructions
+from cortexfs.backends.loop.requests import Requests
+from cortexfs.config.definitions import Agent
+from cortexfs.config.profiles import Profile
+from cortexfs.home.paths import Home
+from cortexfs.providers.address import address_of
+from cortexfs.providers.catalog import Catalog
+from cortexfs.providers.scripted import read_script
+from cortexfs.providers.transport import Http
+from cortexfs.record.conversation import MessageAdded
+from cortexfs.record.messages import ToolCall, ToolMessage
+
+_SUPERSEDED = "This call was not run, because the turn was interrupted. Make it again if it is still needed."
+_OVERFLOW_RETRIES = 3
+
+
+class LoopBackend:
+    def __init__(self, home: Home, http: Http | None = None) -> None:
+        self._home = home
+        self._http = http or Http()
+        self._catalog = Catalog(home)
+        self._caller = Caller(self._http, self._catalog)
+        self._requests = Requests()
+        self._instructions = Instructions()
+
+    def check(self, profile: Profile, agent: Agent) -> None:
+        if profile.api == "scripted":
+            read_script(self._home.root / (profile.script or ""))
+        else:
+            address_of(profile)
+
+    async def run(self, turn: Turn) -> str:
+        system = self._instructions.system_prompt(turn)
+        compactor = Compactor(turn, self._caller, self._catalog)
+        since = len(turn.log.history())
+        while True:
+            history = turn.log.history()
+            if calls := progress.unanswered(history):
+                if await _answer(turn, calls, superseded=progress.superseded(history)):
+                    return progress.reply_text(history)
+            elif turn.is_over() or progress.finished(history):
+                return progress.reply_text(history)
+            else:
+                progress.check_cut_offs(history, since, turn.profile)
+                turn.take_mail()
+                await compactor.keep_room()
+                await self._ask(turn, system, compactor)
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _ask(self, turn: Turn, system: str, compactor: Compactor) -> None:
+        """Record the model's next reply, in one line with what it cost."""
+        log = turn.log
+        for retries_left in range(_OVERFLOW_RETRIES, -1, -1):
+            try:
+                outcome = await self._caller.call(turn, turn.profile, self._requests.next_reply(turn, system))
+                break
+            except ContextOverflowError:
+                if not retries_left or not await compactor.make_room():
+                    raise
+        messages = progress.messages_of(outcome, may_be_cut=turn.max_output_tokens is not None)
+        log.tree.commit(outcome.event, *(MessageAdded(log.session, log.run, message) for message in messages))
+
+
+async def _answer(turn: Turn, calls: list[ToolCall], *, superseded: bool) -> bool:
+    """Give each call a result, and say whether one of them ends the turn."""
+    if not superseded:
+        return any(result.ends_turn for result in await turn.toolbox.call_all(calls))
+    for call in calls:
+        if turn.log.was_started(call):
+            await turn.toolbox.call(call)  # It records "interrupted" and runs nothing.
+        else:
+            turn.log.add(ToolMessage(call.id, _SUPERSEDED, is_error=True))
+    return False

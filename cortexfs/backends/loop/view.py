@@ -1,0 +1,97 @@
+"""What the model sees of a history. Pruning and compaction move this view; the record keeps everything."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from cortexfs.providers.usage import prompt_size
+from cortexfs.record.attempts import AttemptFinished, AttemptStarted
+from cortexfs.record.events import Event, Stamp
+from cortexfs.record.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+
+CHARACTERS_PER_TOKEN = 4
+
+_ATTACHMENT_TOKENS = 1600
+_WORTH_PRUNING = 400
+_PRUNED = "[This old result was removed to save space. Call the tool again if you need it.]"
+
+
+class ResultsPruned(Event, frozen=True, tag="context.pruned"):
+    """The long tool results among the session's first `before` messages are no longer shown."""
+
+    session: str
+    run: str
+    before: int
+
+
+class HistoryCompacted(Event, frozen=True, tag="context.compacted"):
+    """The summary is shown in place of the session's first `before` messages."""
+
+    session: str
+    run: str
+    before: int
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    start: int = 0
+    summary: str = ""
+    pruned: int = 0
+
+    def opening(self) -> list[Message]:
+        return [UserMessage(self.summary)] if self.start else []
+
+    def messages(self, history: Sequence[Message], start: int | None = None) -> Iterator[Message]:
+        for index in range(self.start if start is None else start, len(history)):
+            yield _without_bulk(history[index]) if index < self.pruned else history[index]
+
+    def size(self, history: Sequence[Message]) -> int:
+        return sum(map(weight, [*self.opening(), *self.messages(history)]))
+
+
+WHOLE = View()
+
+
+class Views:
+    EVENTS = (ResultsPruned, HistoryCompacted, AttemptStarted, AttemptFinished)
+
+    def __init__(self) -> None:
+        self.views: dict[str, View] = {}
+        self.measured: dict[str, int] = {}
+        """By the provider's count: the tokens of each session's present view, up to its latest reply."""
+        self._open: dict[str, str] = {}
+
+    def of(self, session: str) -> View:
+        return self.views.get(session, WHOLE)
+
+    def apply(
+        self, event: ResultsPruned | HistoryCompacted | AttemptStarted | AttemptFinished, stamp: Stamp
+    ) -> None:
+        if isinstance(event, AttemptStarted):
+            if event.purpose == "chat" and event.observed:
+                self._open[event.id] = event.session
+        elif isinstance(event, AttemptFinished):
+            if (session := self._open.pop(event.id, None)) and event.status == "ok":
+                self.measured[session] = (
+                    prompt_size(event.tokens) + event.tokens.output if event.tokens else 0
+                )
+        else:
+            self.measured.pop(event.session, None)
+            if isinstance(event, ResultsPruned):
+                self.views[event.session] = replace(self.of(event.session), pruned=event.before)
+            else:
+                self.views[event.session] = View(event.before, event.summary, self.of(event.session).pruned)
+
+
+def weight(message: Message) -> int:
+    """Roughly how many tokens a message takes."""
+    if isinstance(message, AssistantMessage):
+        texts = [part.arguments if isinstance(part, ToolCall) else part.text for part in message.parts]
+        return sum(map(len, texts)) // CHARACTERS_PER_TOKEN + 10 * len(texts)
+    return len(message.text) // CHARACTERS_PER_TOKEN + _ATTACHMENT_TOKENS * len(message.attachments) + 10
+
+
+def _without_bulk(message: Message) -> Message:
+    if isinstance(message, ToolMessage) and (len(message.text) > _WORTH_PRUNING or message.attachments):
+        return ToolMessage(message.call, _PRUNED, message.is_error)
+    return message
