@@ -15,13 +15,13 @@ from cortexfs.config.problems import (
     InvalidError,
     Problem,
     Severity,
-    closest,
     errors_in,
+    field_hint,
     field_name,
 )
 
 T = TypeVar("T")
-Unknown = Literal["warn", "refuse_typos", "refuse"]
+Unknown = Literal["warn", "refuse_typos"]
 """What becomes of a field that the type does not have."""
 
 _MAX_DEPTH = 32
@@ -120,15 +120,9 @@ class Document:
             yield self.problem(path, "must be an amount of 0 or more")
 
     def _unknown(self, path: FieldPath, known: list[str], unknown: Unknown) -> Problem:
-        key = str(path[-1])
-        outer, dot, inner = key.partition(".")
-        if dot and outer in known:
-            hint = f'; nest it: "{outer}": {{"{inner}": …}}'
-        else:
-            hint = f'; did you mean "{match}"?' if (match := closest(key, known, 0.8)) else ""
-        refused = unknown == "refuse" or (unknown == "refuse_typos" and bool(hint))
-        if refused:
-            return self.problem(path, f"unknown field{hint or '; the fields here are ' + ', '.join(known)}")
+        hint = field_hint(str(path[-1]), known)
+        if hint and unknown == "refuse_typos":
+            return self.problem(path, f"unknown field{hint}")
         return self.problem(path, f"unknown field, ignored{hint}", "warning")
 
 

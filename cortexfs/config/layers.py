@@ -4,10 +4,17 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
+import msgspec
+
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath, Severity
 
 Json = dict[str, Any]
+
+
+def as_json(value: msgspec.Struct) -> Json:
+    data: Json = msgspec.json.decode(msgspec.json.encode(value))
+    return data
 
 
 def overlay(below: Json, above: Json) -> Json:

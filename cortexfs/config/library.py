@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from cortexfs.config.agents import build_agent
 from cortexfs.config.definitions import ACTIVE, Agent, PermissionRule, Template
 from cortexfs.config.documents import Document
+from cortexfs.config.experiment import Experiment
 from cortexfs.config.formats import ShellFile
+from cortexfs.config.layers import Json, as_json
 from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestion
 from cortexfs.config.profiles import Profile
 from cortexfs.config.profiles_file import Profiles, load_profiles
@@ -50,14 +52,17 @@ class Loaded(Generic[T]):
 class Library:
     """One version of the configuration. It gives the same object for a name until that one's files change."""
 
-    def __init__(self, source: Source, earlier: dict[Key, Loaded[Any]] | None = None) -> None:
+    def __init__(
+        self, source: Source, resources: Json | None = None, earlier: dict[Key, Loaded[Any]] | None = None
+    ) -> None:
         self.source = source
+        self._resources = resources
         self._earlier = earlier or {}
         self._loaded: dict[Key, Loaded[Any]] = {}
 
     def after(self, changed: Collection[str]) -> "Library":
         """The next version. Whatever these files have broken keeps its last good value."""
-        return Library(self.source.without(changed), {**self._earlier, **self._loaded})
+        return Library(self.source.without(changed), self._resources, {**self._earlier, **self._loaded})
 
     @cached_property
     def settings(self) -> Settings:
@@ -149,7 +154,9 @@ class Library:
         }
 
     def load_settings(self) -> Loaded[Layered]:
-        return self._load(("settings", ""), lambda reading: load_settings(reading, os.environ))
+        return self._load(
+            ("settings", ""), lambda reading: load_settings(reading, os.environ, self._resources)
+        )
 
     def load_profiles(self) -> Loaded[Profiles]:
         return self._load(("profiles", ""), load_profiles)
@@ -249,9 +256,10 @@ def problems_of(loaded: Iterable[Loaded[Any]]) -> list[Problem]:
 class Config:
     """The Home's current library, replaced whenever its files change."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, experiment: Experiment | None = None) -> None:
+        """A one-shot command passes its experiment, whose `runtime` then lies over the settings."""
         self.home = home
-        self.current = Library(open_source(home))
+        self.current = Library(open_source(home), as_json(experiment.runtime) if experiment else None)
 
     def refresh(self) -> None:
         """Take up changes now, without waiting for the watcher."""

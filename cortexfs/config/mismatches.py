@@ -9,7 +9,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
-from cortexfs.config.problems import FieldPath, closest, suggestion
+from cortexfs.config.problems import FieldPath, closest, field_hint, suggestion
 from cortexfs.config.schemas import schema_of
 
 _WORDS = {
@@ -42,6 +42,13 @@ def _describe(error: ValidationError) -> Iterator[tuple[FieldPath, str]]:
                 yield (
                     (*path, name),
                     "this field is required" + (f'; is "{typo}" a misspelling?' if typo else ""),
+                )
+        case "additionalProperties":
+            known = [name for name in error.schema["properties"] if name != "$schema"]  # type: ignore[index]
+            for name in (name for name in given if name not in known):
+                yield (
+                    (*path, name),
+                    f"unknown field{field_hint(name, known) or '; the fields here are ' + ', '.join(known)}",
                 )
         case "enum":
             yield path, f'"{str(given)[:60]}" is not allowed{suggestion(str(given), map(str, rule))}'

@@ -1,6 +1,6 @@
 """What is wrong with a hand-edited file, and where."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from cortexfs.errors import CortexError
@@ -27,6 +27,8 @@ class Problem(Shape, frozen=True):
 
 class InvalidError(CortexError):
     """A hand-edited file cannot be used as it is."""
+
+    reason = "invalid"
 
     def __init__(self, *problems: Problem) -> None:
         lines = [str(problem) for problem in problems[:_MAX_SHOWN]]
@@ -59,3 +61,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if match := closest(name, choices):
         return f'; did you mean "{match}"?'
     return f"; choose from {', '.join(choices)}" if 0 < len(choices) <= 12 else ""
+
+
+def field_hint(key: str, known: Collection[str]) -> str:
+    """The end of a sentence about an unknown field that looks like a known one, else nothing."""
+    outer, dot, inner = key.partition(".")
+    if dot and outer in known:
+        return f'; nest it: "{outer}": {{"{inner}": …}}'
+    return f'; did you mean "{match}"?' if (match := closest(key, known, 0.8)) else ""

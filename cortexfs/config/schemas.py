@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from cortexfs.config.experiment import Experiment
 from cortexfs.config.formats import AgentFile, BindingFile, GraphFile, ShellFile
 from cortexfs.config.profiles_file import ProfilesFile
 from cortexfs.config.settings import Settings
@@ -16,12 +17,15 @@ _FILES: dict[str, tuple[type, ...]] = {
     "shell": (ShellFile,),
     "profiles": (ProfilesFile,),
     "settings": (Settings,),
+    "experiment": (Experiment,),
 }
 
 
 def schema_of(*shapes: type) -> dict[str, Any]:
     """The schema of a file that has one of these shapes."""
     roots, definitions = msgspec.json.schema_components(shapes)
+    for shape in shapes:
+        definitions[shape.__name__]["properties"]["$schema"] = {"type": "string"}
     root = roots[0] if len(roots) == 1 else {"anyOf": list(roots)}
     schema: dict[str, Any] = _for_people(
         {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

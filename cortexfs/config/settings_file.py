@@ -1,16 +1,15 @@
 """Settings from their layers: built-in values, the two files and the environment."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from cortexfs.config.definitions import PermissionRule
-from cortexfs.config.documents import Document
 from cortexfs.config.layers import Json, flatten, nest, report
-from cortexfs.config.problems import InvalidError, Problem
+from cortexfs.config.problems import FieldPath, InvalidError, Problem, field_name, suggestion
 from cortexfs.config.reading import Reading
 from cortexfs.config.secrets import warn_of_secrets, written_secrets
 from cortexfs.config.settings import Settings
@@ -18,6 +17,9 @@ from cortexfs.config.source import SETTINGS, Source, save
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
+
+EXPERIMENT = "experiment"
+ROLES = ("compaction",)
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,15 @@ VARIABLES = (
 class Layered:
     settings: Settings
     layers: dict[str, Json]
-    """What each origin sets, lowest first. An origin is a file's path or `env:NAME`."""
+    """What each origin sets, lowest first. An origin is a file's path, `env:NAME` or `experiment`."""
 
     @property
     def secrets(self) -> set[str]:
         return {value for layer in self.layers.values() for _, value in written_secrets(layer)}
 
 
-def load_settings(reading: Reading, environment: Mapping[str, str]) -> Layered:
+def load_settings(reading: Reading, environment: Mapping[str, str], resources: Json | None = None) -> Layered:
+    """`resources` is the `runtime` of the experiment that this process was started for."""
     documents = reading.layers(SETTINGS)
     for document in documents:
         # A misspelt "permissions" or "dailyBudgetUsd" must not pass as a mere warning.
@@ -57,9 +60,16 @@ def load_settings(reading: Reading, environment: Mapping[str, str]) -> Layered:
         **_from_environment(environment, winning=False),
         **{document.file: document.data for document in documents},
         **_from_environment(environment, winning=True),
+        **({EXPERIMENT: resources} if resources else {}),
     }
     layered = from_layers(layers)
-    _check_servers(documents, layered.settings)
+    for path, message in _mistakes(layered.settings):
+        if any(document.has(path) for document in documents):
+            report(documents, path, message)
+        else:
+            reading.problems.append(
+                Problem("error", "the experiment", message, field=field_name(("runtime", *path)))
+            )
     reading.stop_on_errors()
     return layered
 
@@ -101,14 +111,14 @@ def _from_environment(environment: Mapping[str, str], *, winning: bool) -> dict[
     return layers
 
 
-def _check_servers(documents: list[Document], settings: Settings) -> None:
+def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:
     for name, server in settings.mcp_servers.items():
         if bool(server.command) == bool(server.url):
-            report(documents, ("mcpServers", name), 'give either "command" or "url"')
+            yield ("mcpServers", name), 'give either "command" or "url"'
         elif server.type == ("stdio" if server.url else "http"):
-            report(
-                documents, ("mcpServers", name, "type"), '"stdio" goes with "command", and "http" with "url"'
-            )
+            yield ("mcpServers", name, "type"), '"stdio" goes with "command", and "http" with "url"'
     for group, programs in (("lsp", settings.lsp), ("formatter", settings.formatter)):
         for name in (name for name, program in programs.items() if program.env and not program.command):
-            report(documents, (group, name, "env"), 'needs an explicit "command" beside it')
+            yield (group, name, "env"), 'needs an explicit "command" beside it'
+    for role in (role for role in settings.model_roles if role not in ROLES):
+        yield ("modelRoles", role), f"there is no such role{suggestion(role, ROLES)}"
