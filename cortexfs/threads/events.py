@@ -5,7 +5,9 @@ tree in the Home's snapshot store.
 """
 
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from cortexfs.config.definitions import Endpoint
 from cortexfs.errors import Exit
@@ -13,6 +15,8 @@ from cortexfs.home.model import Model
 from cortexfs.record.events import Event
 from cortexfs.workspaces.refs import WorkspaceRef
 
+# The id names a folder that cleanup removes, and journals also arrive from other machines.
+ThreadId = Annotated[str, Meta(pattern="^thr_[0-9a-f]+$")]
 Kind = Literal["template", "default", "auto"]
 Phase = Literal["start", "transition", "end"]
 AbortKind = Literal["too-big", "mis-scoped", "blocked-external"]
@@ -40,8 +44,8 @@ class Metadata(Model, frozen=True):
 class Origin(Model, frozen=True):
     """A fork inherits the steps of `thread` that come before `step`."""
 
-    thread: str
-    session: str
+    thread: ThreadId
+    tree: str
     step: int
 
 
@@ -142,7 +146,7 @@ class Inheritance(Model, frozen=True):
 
 
 class ThreadEvent(Event, frozen=True):
-    thread: str
+    thread: ThreadId
 
 
 class ThreadCreated(ThreadEvent, frozen=True, tag="thread.created"):
@@ -281,6 +285,12 @@ class HookAgentFinished(ThreadEvent, frozen=True, tag="hook.agent_finished"):
 
 class ThreadWaiting(ThreadEvent, frozen=True, tag="thread.waiting"):
     wait: Wait
+
+
+class ThreadParked(ThreadEvent, frozen=True, tag="thread.parked"):
+    """Its run ended while a step was waiting for a person's answer or for a rate limit."""
+
+    reason: str
 
 
 class ThreadWoken(ThreadEvent, frozen=True, tag="thread.woken"):

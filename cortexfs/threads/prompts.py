@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cortexfs.config.definitions import Agent, Endpoint, Template
-from cortexfs.threads.transitions import markers_read
+from cortexfs.threads.events import Handover, Move
+from cortexfs.threads.transitions import convergence_after
 
 _TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<open>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
 
@@ -16,39 +17,41 @@ class Scene:
 
     message: str
     now: str
+    move: Move
+    """The move that led here."""
+    handover: Handover
     artifact: str = ""
     """The artifact's absolute path, if there is one."""
-    previous: str | None = None
-    """The output of the round before. None on the first step."""
-    modified: Sequence[str] = ()
     diff: str = ""
-    feedback: str = ""
-    """Why a check or a person sent the work back."""
     mail: Sequence[str] = ()
     resumed: bool = False
     """The step runs in a session that has a history."""
-    woken: bool = False
-    """The step follows this agent's own `thread_wait`."""
 
 
-def step_prompt(
-    template: Template, at: Sequence[Endpoint], endpoint: Endpoint, scene: Scene, *, preamble: bool = True
-) -> str:
+def step_prompt(template: Template, endpoint: Endpoint, scene: Scene) -> str:
     """Directive, preamble, the step's own prompt, then whatever came in for it."""
     agent = template.agents[endpoint.agent]
     stage = agent.stages.get(endpoint.stage or agent.entry_stage or "")
-    if scene.woken and scene.resumed:
-        parts = ["Your wait is over. Go on from your checkpoint."]
+    if scene.move.wake and scene.resumed:
+        parts = ["Your thread goes on. Continue from your checkpoint."]
     elif stage and stage.continues_session and scene.resumed:
         parts = [_body(stage.prompt_template, scene, continues=True)]
     else:
         parts = [
             with_time(agent.directive, scene.now),
-            _preamble(template, at, scene.artifact) if preamble else "",
+            _preamble(template, scene.move.at, scene.artifact),
             _body(own_prompt(agent, endpoint.stage), scene, continues=False),
         ]
-    parts.append(_section("Sent back", scene.feedback))
+    parts.append(_section("Sent back", scene.move.feedback))
     parts.extend(_section("Message", text) for text in scene.mail)
+    return "\n\n".join(part for part in parts if part.strip())
+
+
+def chat_prompt(agent: Agent, scene: Scene) -> str:
+    """The default thread's prompt. It has no preamble, and a conversation gets its directive once."""
+    if scene.resumed:
+        return scene.message
+    parts = (with_time(agent.directive, scene.now), _body(own_prompt(agent, None), scene, continues=False))
     return "\n\n".join(part for part in parts if part.strip())
 
 
@@ -95,17 +98,17 @@ def clarification(marker: str) -> str:
 
 def _body(text: str, scene: Scene, *, continues: bool) -> str:
     used = variables_in(text)
-    first = scene.previous is None
+    first = scene.handover.output is None
     request = _section("Request", scene.message)
-    previous = "" if continues else _section("Output of the previous step", scene.previous or "")
-    files = "\n".join(f"- {path}" for path in scene.modified)
+    previous = "" if continues else _section("Output of the previous step", scene.handover.output or "")
+    files = "\n".join(f"- {path}" for path in scene.handover.modified)
     later = request if "previousOutput" in used or not previous else f"{request}\n\n{previous}"
     body = render(
         text,
         {
             "input": scene.message if first else later,
             "userMessage": scene.message,
-            "previousOutput": scene.previous or "",
+            "previousOutput": scene.handover.output or "",
             "artifactPath": scene.artifact,
             "modifiedFiles": files,
             "modifiedFilesWithDiff": f"{files}\n\n{_fenced(scene.diff)}" if scene.diff else files,
@@ -127,11 +130,11 @@ def _preamble(template: Template, at: Sequence[Endpoint], artifact: str) -> str:
             f"You are one step of a thread. Its agents share the artifact {artifact}\n"
             "Read it first, and append what the next agent needs to know."
         )
-    lines.extend(
-        f"The marker {condition.marker} counts only as a line of its own, outside code fences and quotes, "
-        "in your final reply or in what you add to the artifact in this step. Write it only if you mean it."
-        for condition in markers_read(template, at)
-    )
+    if (gate := convergence_after(template, at)) and gate.marker:
+        lines.append(
+            f"The marker {gate.marker} counts only as a line of its own, outside code fences and quotes, in "
+            "your final reply or in what you add to the artifact in this step. Write it only if you mean it."
+        )
     lines.append("If the work cannot be done, call the thread_abort tool. Saying so in text stops nothing.")
     return "\n".join(lines)
 

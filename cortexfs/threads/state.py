@@ -149,11 +149,14 @@ class Thread:
         self.sessions = dict(inherited.sessions) if inherited else {}
         """The session of each agent's latest step."""
         self.rotation_base = self.inherited_steps
+        self.output = handover.output or ""
+        """The final reply of its latest finished step."""
         self.addition: Addition | None = None
         self.hooks: list[HookRun] = []
         self.warnings: list[str] = []
         self.changes = Changes()
         self.children: list[str] = []
+        self.parked: str | None = None
         self.ending: ev.Ending | None = None
         self.ended_at: datetime | None = None
         self.undone = self.landed = self.cleaned = False
@@ -162,7 +165,7 @@ class Thread:
     def status(self) -> Status:
         if self.ending:
             return self.ending.status
-        return "waiting" if self.round.wait and not self.addition else "running"
+        return "waiting" if self.parked or (self.round.wait and not self.addition) else "running"
 
     @property
     def at(self) -> tuple[Endpoint, ...]:
@@ -176,6 +179,11 @@ class Thread:
     def unfinished(self) -> list[Step]:
         steps = [self.addition.step] if self.addition else self.round.steps.values()
         return [step for step in steps if step and not step.finished]
+
+    @property
+    def is_done(self) -> bool:
+        """It came to an ending of its own, and was not cut off."""
+        return self.status in ("completed", "aborted")
 
     @property
     def is_manager(self) -> bool:
@@ -199,6 +207,7 @@ class Thread:
                 step = self.step(event.step)
                 step.finished, step.after, step.cost_usd = stamp, event.snapshot, event.cost_usd
                 step.dropped = event.dropped
+                self.output = self.output if event.dropped else event.text
                 self.round.finished.append((step, event))
                 self.changes.end(event.step, event.snapshot)
                 if step.added or len(self.at) == 1:
@@ -257,11 +266,13 @@ class Thread:
                 self.changes.close(event.snapshot)
                 if ending.status in ("completed", "aborted"):
                     self.round.conclusion = self.addition = None
+            case ev.ThreadParked():
+                self.parked = event.reason
             case ev.ThreadResumed():
-                self.run, self.ending, self.ended_at, self.cleaned = event.run, None, None, False
+                self._reopen(event.run)
             case ev.AgentAdded():
                 self.addition = Addition(event, self.ending)
-                self.run, self.ending, self.ended_at, self.cleaned = event.run, None, None, False
+                self._reopen(event.run)
                 self.artifact_path = event.artifact_path
             case ev.ThreadRedefined():
                 self.definition = event.definition
@@ -270,6 +281,11 @@ class Thread:
             case _:
                 return False
         return True
+
+    def _reopen(self, run: str) -> None:
+        self.run = run
+        self.ending = self.ended_at = self.parked = None
+        self.cleaned = False
 
     def _fold_hook(self, event: ev.ThreadEvent, stamp: Stamp) -> bool:
         match event:
@@ -317,10 +333,10 @@ class Threads:
             raise NotFoundError(f"There is no thread {id}. `cortexfs thread list --all` shows them.")
         return self.by_id[id]
 
-    def top(self, id: str) -> Thread:
-        """The thread itself, or the one that it descends from through `thread_start`."""
+    def lineage(self, id: str) -> list[Thread]:
+        """The thread, then those that it descends from through `thread_start`."""
         thread = self[id]
-        return self.top(thread.created.parent) if thread.created.parent else thread
+        return [thread, *(self.lineage(thread.created.parent) if thread.created.parent else ())]
 
     def apply(self, event: ev.ThreadEvent, stamp: Stamp) -> None:
         if isinstance(event, ev.ThreadCreated):

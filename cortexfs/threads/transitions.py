@@ -23,7 +23,7 @@ from cortexfs.threads.events import Check, Decision, Ending, Move
 
 
 @dataclass(frozen=True, slots=True)
-class Round:
+class Evidence:
     """A round's finished steps, and what was found out about them since."""
 
     at: tuple[Endpoint, ...]
@@ -61,10 +61,10 @@ class AskPerson:
 Next = Move | Ending | RunCommand | AskPerson
 
 
-def decide(template: Template, round_: Round, progress: Progress) -> Next:
+def decide(template: Template, evidence: Evidence, progress: Progress) -> Next:
     """The first rule that matches wins. Limits stop further steps, but never rename an ending."""
-    for rule in rules_from(template, round_.at):
-        found = _follow(template, rule, round_, progress)
+    for rule in rules_from(template, evidence.at):
+        found = _follow(template, rule, evidence, progress)
         if isinstance(found, Move):
             approved = progress.approved if found.approved is None else found.approved
             return limit_reached(template, progress, len(found.at), approved) or found
@@ -79,14 +79,32 @@ def finish(reason: str, approved: bool | None) -> Ending:
     return Ending("completed", reason, note, approved)
 
 
+def after_addition(template: Template, at: Endpoint, said: Contribution, earlier: Ending | None) -> Ending:
+    """How a thread ends again after a step added by hand. Only its own reviewer changes the verdict."""
+    gate = convergence_after(template, (at,))
+    if gate and gate.on_marker == "stop":
+        if not holds(gate, said):
+            return Ending("completed", "completed", "not approved", approved=False)
+        if not gate.command:
+            return Ending("completed", "converged", approved=True)
+    if earlier and earlier.approved is False:
+        return Ending("completed", "completed", "not approved", approved=False)
+    return Ending("completed", "completed")
+
+
 def limit_reached(template: Template, progress: Progress, steps: int, approved: bool | None) -> Ending | None:
     """The ending that rules out so many further steps, if a limit does."""
-    cap = template.max_total_cost_usd
     if progress.steps + steps > template.max_total_steps:
         return at_limit("max_iterations", f"reached maxTotalSteps ({template.max_total_steps})", approved)
-    if cap is not None and progress.spent > cap:
-        return at_limit("cost_limit", f"spent ${progress.spent:.4f}, past maxTotalCostUsd (${cap})", approved)
-    return None
+    overspent = past_cap(template, progress.spent)
+    return at_limit("cost_limit", overspent, approved) if overspent else None
+
+
+def past_cap(template: Template, spent: Decimal) -> str | None:
+    cap = template.max_total_cost_usd
+    if cap is None or not spent or spent < cap:
+        return None
+    return f"reached maxTotalCostUsd (${cap}) with ${spent:.4f} spent"
 
 
 def at_limit(reason: str, note: str, approved: bool | None) -> Ending:
@@ -103,21 +121,19 @@ def rules_from(template: Template, at: Sequence[Endpoint]) -> list[Transition]:
     return [rule for rule in template.transitions if _covers(rule.sources, at)]
 
 
-def markers_read(template: Template, at: Sequence[Endpoint]) -> list[Convergence]:
-    """The condition that will look for a marker after a round here. Later ones are never reached."""
+def convergence_after(template: Template, at: Sequence[Endpoint]) -> Convergence | None:
+    """The convergence check that a round here can meet. A rule that always decides hides later ones."""
     for rule in rules_from(template, at):
-        if isinstance(rule.condition, Convergence) and rule.condition.marker:
-            return [rule.condition]
         if isinstance(rule.condition, Always | Convergence | Approval):
-            break
-    return []
+            return rule.condition if isinstance(rule.condition, Convergence) else None
+    return None
 
 
 def unclear_marker(template: Template, at: Sequence[Endpoint], result: Contribution) -> str | None:
     """The marker that this step only mentioned inside other text."""
-    for condition in markers_read(template, at):
-        if condition.marker and result.mentions(condition.marker) and not holds(condition, result):
-            return condition.marker
+    gate = convergence_after(template, at)
+    if gate and gate.marker and result.mentions(gate.marker) and not holds(gate, result):
+        return gate.marker
     return None
 
 
@@ -165,44 +181,54 @@ def _covers(sources: Sequence[Endpoint], at: Sequence[Endpoint]) -> bool:
     return True
 
 
-def _follow(template: Template, rule: Transition, round_: Round, progress: Progress) -> Next | None:
+def _follow(template: Template, rule: Transition, evidence: Evidence, progress: Progress) -> Next | None:
     condition = rule.condition
-    join = all if rule.join == "all" else any
-    met = join(holds(condition, result) for result in round_.results)
+    needed = len(evidence.at) if rule.join == "all" else 1
+    met = sum(holds(condition, result) for result in evidence.results) >= needed
     if isinstance(condition, Convergence):
-        return _converge(template, rule, condition, round_, progress, met=met)
+        return _converge(template, rule, condition, evidence, progress, met=met)
     if isinstance(condition, Approval):
-        return _approve(template, rule, condition, round_, progress)
+        return _approve(template, rule, condition, evidence, progress)
     if not met:
         return None
     return Move(_targets(template, rule)) if rule.targets else finish("completed", progress.approved)
 
 
 def _converge(
-    template: Template, rule: Transition, gate: Convergence, round_: Round, progress: Progress, *, met: bool
+    template: Template,
+    rule: Transition,
+    gate: Convergence,
+    evidence: Evidence,
+    progress: Progress,
+    *,
+    met: bool,
 ) -> Next:
     feedback = ""
     if met and gate.command:
-        check = round_.checks.get(gate.command)
+        check = evidence.checks.get(gate.command)
         if check is None:
             return RunCommand(gate.command, gate.timeout)
         met = check.exit_code == 0
         feedback = f"The check `{gate.command}` {check.summary}:\n\n{check.output}".rstrip()
     if met:
         return _passed(template, rule, "converged", advance=gate.on_marker == "advance")
-    again = _targets(template, rule) if gate.on_marker == "stop" and rule.targets else round_.at
+    again = _targets(template, rule) if gate.on_marker == "stop" and rule.targets else evidence.at
     return _repeat(rule, again, gate.max_iterations, progress, feedback)
 
 
-def _approve(template: Template, rule: Transition, gate: Approval, round_: Round, progress: Progress) -> Next:
-    decision = round_.decision
+def _approve(
+    template: Template, rule: Transition, gate: Approval, evidence: Evidence, progress: Progress
+) -> Next:
+    decision = evidence.decision
     if decision is None:
         goal = f"go on to {' + '.join(map(str, rule.targets))}" if rule.targets else "finish"
-        return AskPerson(gate.prompt or f"Approve the work of {' + '.join(map(str, round_.at))} and {goal}?")
+        return AskPerson(
+            gate.prompt or f"Approve the work of {' + '.join(map(str, evidence.at))} and {goal}?"
+        )
     if decision.approved:
         return _passed(template, rule, "approved", advance=True)
     feedback = f"The user did not approve this.\n\n{decision.note}".rstrip()
-    return _repeat(rule, round_.at, gate.max_iterations, progress, feedback)
+    return _repeat(rule, evidence.at, gate.max_iterations, progress, feedback)
 
 
 def _passed(template: Template, rule: Transition, reason: str, *, advance: bool) -> Move | Ending:

@@ -1,0 +1,160 @@
+"""A new thread that begins where another stood just before one of its steps. Nothing earlier is copied."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cortexfs.config.definitions import Template
+from cortexfs.config.library import Library
+from cortexfs.errors import CortexError
+from cortexfs.record.conversation import Conversations, HistoryInherited
+from cortexfs.record.events import Event
+from cortexfs.record.ids import new_id_in
+from cortexfs.record.kept import recall
+from cortexfs.record.tree import Tree
+from cortexfs.sessions import inbox
+from cortexfs.sessions.events import MailQueued, SessionCreated
+from cortexfs.sessions.run import Run
+from cortexfs.threads import events as ev
+from cortexfs.threads.artifact import Versions
+from cortexfs.threads.creation import Beginning, create
+from cortexfs.threads.isolation import enter_worktree
+from cortexfs.threads.job import Services
+from cortexfs.threads.plans import Plan, current_version
+from cortexfs.threads.replay import history
+from cortexfs.threads.state import Thread, Threads
+from cortexfs.threads.transitions import strands
+from cortexfs.workspaces.refs import WorkspaceRef, repository_root
+from cortexfs.workspaces.snapshots import Snapshots
+
+
+@dataclass(frozen=True)
+class History:
+    """The first `count` messages of a session."""
+
+    session: str
+    count: int
+
+
+@dataclass(frozen=True)
+class ForkPoint:
+    source: ev.ThreadCreated
+    head: str
+    """The last line of the source's journal."""
+    template: Template
+    """The version that the step ran under."""
+    move: ev.Move
+    inherited: ev.Inheritance
+    """Without sessions: the fork makes its own from `histories`."""
+    histories: dict[str, History]
+    """By agent."""
+    artifact: str
+    mail: tuple[str, ...]
+    """The pending messages that the step was given."""
+    snapshot: str | None
+    """The workspace at that point. None if the thread never wrote to it."""
+    changed_since: bool
+    """Whether the thread went on to change the workspace."""
+
+
+def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
+    whole = tree.state(Threads)[id]
+    if not 1 <= number <= whole.step_count:
+        raise CortexError(f"{id} has {whole.step_count} steps, so it cannot be forked from step {number}.")
+    if (inherited := whole.created.inherited) and number <= whole.inherited_steps:
+        raise CortexError(f"{id} inherited step {number} from {inherited.origin.thread}. Fork that thread.")
+    if whole.created.kind == "default":
+        raise CortexError(f"{id} is a single message, with no steps to go back to. Use `cortexfs send`.")
+    thread, started, offset = next(
+        (thread, event, stamp.offset)
+        for thread, event, stamp in history(tree, id)
+        if isinstance(event, ev.StepStarted) and event.step == number
+    )
+    if thread.addition:
+        raise CortexError(f"Step {number} was added by hand. Fork from a step of the template.")
+    if thread.round.steps:
+        first = min(step.number for step in thread.round.steps.values())
+        raise CortexError(f"Step {number} ran beside others. Fork from step {first}, where they began.")
+    earlier, later = thread.changes.spans, whole.changes.spans[len(thread.changes.spans) :]
+    upcoming = later[0][0] if later else whole.changes.opened
+    origin = ev.Origin(id, tree.root, number)
+    return ForkPoint(
+        thread.created,
+        tree.head.decode(),
+        recall(tree, thread.definition, Template),
+        thread.round.move,
+        ev.Inheritance(origin, thread.counts, thread.approved, handover=thread.round.handover),
+        _histories(tree, thread, offset),
+        Versions(tree).text(started.artifact),
+        tuple(mail.text for mail, _ in tree.scan(MailQueued) if mail.id in started.mail),
+        whole.step(number).before or (earlier[-1][1] if earlier else upcoming),
+        bool(whole.changes.opened) or any(before != after for before, after in later),
+    )
+
+
+def fork_plan(library: Library, point: ForkPoint) -> Plan:
+    """Today's version of the source's template, which must be able to go on from the fork's position."""
+    kind = point.source.kind
+    today = current_version(library, kind, point.template)
+    if fault := strands(today, point.template, point.move.at):
+        raise CortexError(
+            f"Today's {today.name} cannot go on from step {point.inherited.origin.step}: {fault}."
+        )
+    return Plan(kind, today)
+
+
+async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) -> Thread:
+    plan, origin = fork_plan(run.config.current, point), point.inherited.origin
+    services.check(run, plan.template)
+    workspace = await _restore_workspace(services, run, point)
+    events: list[Event] = []
+    sessions = {}
+    for name, past in point.histories.items():
+        if name in plan.template.agents and plan.template.agents[name].persist_session:
+            sessions[name] = session = new_id_in(run.root, "ses")
+            events.append(SessionCreated(session, name, f"{name} in {id}", workspace, run.root))
+            events.append(HistoryInherited(session, origin.tree, point.head, past.session, past.count))
+    events += [event for text in point.mail for event in inbox.deliver(run.tree, run.root, "context", text)]
+    beginning = Beginning(
+        id,
+        plan,
+        point.source.message,
+        run.root,
+        workspace,
+        ev.Metadata(trigger="fork"),
+        move=point.move,
+        inherited=replace(point.inherited, sessions=sessions),
+        artifact=point.artifact,
+    )
+    return create(run, beginning, *events)
+
+
+async def _restore_workspace(services: Services, run: Run, point: ForkPoint) -> WorkspaceRef | None:
+    source = point.source.workspace
+    if source is None:
+        return None
+    if repository_root(path := services.workspaces.path(source.origin)) is None:
+        if point.changed_since:
+            raise CortexError(
+                f"A fork restores the files in a new worktree, and {path} is not in a Git repository. "
+                "Run `git init` there and make a first commit."
+            )
+        return source
+    snapshots = Snapshots(services.home, services.workspaces)
+    snapshot = point.snapshot or (await snapshots.take(source) if services.workspaces.find(source) else None)
+    base = source.worktree.base if source.worktree else "HEAD"
+    made = await enter_worktree(services, run, source.origin, f"fork of {point.source.thread}", base)
+    if snapshot:
+        await snapshots.restore(snapshot, made)
+    return made
+
+
+def _histories(tree: Tree, thread: Thread, offset: int) -> dict[str, History]:
+    conversations = tree.state(Conversations)
+    histories = {}
+    for agent, session in thread.sessions.items():
+        own = conversations.offsets.get(session, [])
+        later = len(own) - bisect_left(own, offset)
+        histories[agent] = History(session, conversations.count(session) - later)
+    return histories
