@@ -75,6 +75,7 @@ def chat(reply, model, serial):
     """The events of an openai-chat stream, and the same reply as one object."""
     head = {"id": f"chatcmpl-{serial}", "created": 1, "model": model}
     message = {"role": "assistant", "content": reply.text or None}
+    message |= {"reasoning_content": reply.reasoning} if reply.reasoning else {}
     deltas = [{"role": "assistant", "content": ""}]
     deltas += [{"reasoning_content": piece} for piece in pieces(reply.reasoning)]
     deltas += [{"content": piece} for piece in pieces(reply.text)]

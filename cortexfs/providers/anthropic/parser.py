@@ -87,7 +87,9 @@ class AnthropicParser(Parser):
         elif event.type == "message_delta":
             self._reason = (event.delta and event.delta.stop_reason) or self._reason
             counts = {name: value for name, value in (event.usage or {}).items() if value is not None}
-            self._counted |= "output_tokens" in counts
+            if "output_tokens" in counts:
+                self._counted, self._usage["output_tokens"] = True, counts["output_tokens"]
+            # Some servers repeat the input counts here as zeros.
             self._usage |= {name: value for name, value in counts.items() if value or name not in self._usage}
         elif event.type == "message_stop":
             self.stop = _STOPS.get(self._reason or "", "end")

@@ -1,0 +1,60 @@
+import json
+import time
+from email.utils import formatdate
+
+import pytest
+
+from cortexfs.providers.faults import http_fault, stream_fault
+
+
+def fault(status, headers=None, **error):
+    return http_fault(status, headers or {}, json.dumps({"error": error}).encode())
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (429, {"message": "Slow down"}, "limit"),
+        (429, {"code": "insufficient_quota"}, "unavailable"),
+        (429, {"code": "insufficient_quota", "resets_in_seconds": 5}, "limit"),
+        (400, {"message": "Your credit balance is too low"}, "unavailable"),
+        (
+            400,
+            {"message": "You have reached your usage limits. Access returns on 2099-01-01 at 00:00 UTC."},
+            "limit",
+        ),
+        (400, {"code": "context_length_exceeded"}, "overflow"),
+        (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}, "overflow"),
+        (400, {"type": "exceed_context_size_error"}, "overflow"),
+        (400, {"message": "Unknown parameter"}, "rejected"),
+        (401, {}, "unavailable"),
+        (307, {}, "unavailable"),
+        (529, {"type": "overloaded_error"}, "transient"),
+    ],
+)
+def test_each_error_leads_to_the_right_remedy(status, error, kind):
+    assert fault(status, **error).kind == kind
+
+
+def test_a_reset_time_is_read_in_each_way_that_providers_give_it():
+    soon = time.time() + 3600
+    assert fault(429, {"retry-after": "7"}).retry_after == 7
+    assert fault(429, {"retry-after": "7", "retry-after-ms": "6500"}).retry_after == 6.5
+    assert fault(429, message="Please try again in 6m1.5s.").retry_after == 361.5
+    assert fault(429, message="Please try again in 20ms.").retry_after == 0.02
+    for timed in (
+        fault(429, {"retry-after": formatdate(soon, usegmt=True)}),
+        fault(429, {"anthropic-ratelimit-unified-reset": str(int(soon))}),
+        fault(429, type="usage_limit_reached", resets_at=soon),
+    ):
+        assert timed.retry_after == pytest.approx(3600, abs=300)
+    assert fault(429, resets_at=1).retry_after == 0
+    assert [fault(429, {"retry-after": bad}).retry_after for bad in ("nan", "-1", "soon", "")] == [None] * 4
+
+
+def test_errors_in_other_shapes_keep_their_message():
+    assert http_fault(502, {}, b"<h1>Bad\n gateway</h1>").message == "HTTP 502: <h1>Bad gateway</h1>"
+    assert http_fault(404, {}, b'{"error": "no such model"}').message == "HTTP 404: no such model"
+    assert http_fault(400, {}, b'[{"error": {"message": "bad"}}]').message == "HTTP 400: bad"
+    assert stream_fault({"code": 429, "message": "busy"}).kind == "limit"
+    assert stream_fault({"type": "rate_limit_error"}).kind == "limit"
