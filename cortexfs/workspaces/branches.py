@@ -29,11 +29,15 @@ def merged(git: Git, ours: str, theirs: str, message: str) -> str:
     return git.commit_tree(tree, [ours, theirs], message)
 
 
-def merge_into(git: Git, branch: str, commit: str, message: str) -> None:
-    """Move a branch that no checkout is on."""
-    name = f"refs/heads/{branch}"
-    if f"branch {name}" in git.names("worktree", "list", "--porcelain", "-z"):
+def refuse_checked_out(git: Git, branch: str) -> None:
+    """Moving a branch under a checkout would make its files look edited."""
+    if f"branch refs/heads/{branch}" in git.names("worktree", "list", "--porcelain", "-z"):
         raise ConflictError(f"The branch {branch} is checked out. Switch that checkout to another branch.")
+
+
+def merge_into(git: Git, branch: str, commit: str, message: str) -> None:
+    refuse_checked_out(git, branch)
+    name = f"refs/heads/{branch}"
     tip = git("rev-parse", "--verify", name)
     git("update-ref", name, merged(git, tip, commit, message), tip)
 

@@ -69,7 +69,7 @@ class Snapshots:
 
     def _take(self, ref: WorkspaceRef, folder: Path) -> str:
         try:
-            self._create_store()
+            self.create_store()
             try:
                 return self._write_tree(ref, folder)
             except GitError:
@@ -102,7 +102,7 @@ class Snapshots:
                 index.replace(cache)
         return tree
 
-    def _create_store(self) -> None:
+    def create_store(self) -> None:
         store = self._home.snapshots
         attributes = store / "info" / "attributes"
         # A copy of the Home may have lost the empty `refs` folder, without which Git sees no repository.

@@ -1,0 +1,139 @@
+"""A project's code: its branch, and the worktrees whose work is merged there. Every call blocks."""
+
+from functools import cached_property
+
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.projects import Project
+from cortexfs.errors import ConflictError, CortexError, NotFoundError
+from cortexfs.home.git import Git
+from cortexfs.workspaces import branches
+from cortexfs.workspaces.refs import WorkspaceRef, Workspaces, repository_root
+from cortexfs.workspaces.worktrees import Worktrees
+
+
+class Code:
+    def __init__(self, project: Project, workspaces: Workspaces, worktrees: Worktrees) -> None:
+        self._project = project
+        self._workspaces = workspaces
+        self._worktrees = worktrees
+        self.ref = f"refs/heads/{project.branch}"
+
+    @cached_property
+    def workspace(self) -> WorkspaceRef:
+        workspace = self._project.binding().workspace
+        if workspace is None:
+            raise CortexError(
+                f"Project {self._project.name} has no workspace yet. "
+                f"Run `cortexfs task bind --project {self._project.name}` in its folder."
+            )
+        return workspace
+
+    @cached_property
+    def _git(self) -> Git:
+        return self._worktrees.repository(self.workspace)
+
+    def is_versioned(self) -> bool:
+        """Whether the workspace is committed to Git. If not, tasks run in place."""
+        path = self._workspaces.path(self.workspace)
+        root = repository_root(path)
+        if root in (None, self._project.home.root) or not self._git.commit_of("HEAD"):
+            return False
+        return root == path or bool(Git(path)("ls-tree", "HEAD"))
+
+    def start_branch(self) -> None:
+        """Create the project's branch. While it holds nothing unlanded, it follows the user's checkout."""
+        head, tip = self._git("rev-parse", "HEAD"), self._git.commit_of(self.ref)
+        if tip is None:
+            self._git("update-ref", self.ref, head, "")
+        elif tip != head and branches.contains(self._git, head, tip):
+            branches.merge_into(self._git, self._project.branch, head, "")
+
+    def catch_up(self, worktree: WorkspaceRef) -> list[str]:
+        """Merge the project's branch into a worktree that has work in it. Returns the files to resolve."""
+        checkout = self._worktrees.open(worktree)
+        checkout.commit("Keep the work so far")
+        checkout.git.attempt("merge", "-q", "--no-edit", "--ff", self.ref)
+        return self._unresolved(checkout.tree())
+
+    def follow(self, worktree: WorkspaceRef) -> None:
+        """Bring accepted work into a manager's worktree. A conflict changes nothing."""
+        git = self._worktrees.open(worktree).git
+        branches.land(git, git("rev-parse", self.ref), f"Merge branch '{self._project.branch}'")
+
+    def commit(self, board: Board, id: str) -> None:
+        """Put what is in the task's worktree on its own branch."""
+        if worktree := board.work_on(id).worktree:
+            message = f"{board[id].title}\n\nTask: {board.project}/{id}"
+            tip = self._worktrees.open(worktree).commit(message)
+            if (base := self._git("merge-base", self.ref, tip)) != tip:
+                board.record(id, change=(base, tip))
+            elif not board.work_on(id).change:
+                board.record(id, change=(tip, tip))
+
+    def merge(self, board: Board, id: str) -> None:
+        """Merge the commit that was delivered. Later edits in the worktree are no part of it."""
+        work = board.work_on(id)
+        if work.worktree and work.change:
+            if files := self._unresolved(work.change[1]):
+                raise branches.MergeConflictError(files)
+            message = f"Merge task {id}: {board[id].title}"
+            branches.merge_into(self._git, self._project.branch, work.change[1], message)
+            board.record(id, merged=True)
+
+    def _unresolved(self, tree: str) -> list[str]:
+        """The files that still hold conflict markers from `catch_up`."""
+        _, found = self._git.attempt("grep", "-lzF", f">>>>>>> {self.ref}", tree)
+        return [name.partition(":")[2] for name in found.decode(errors="replace").split("\0")[:-1]]
+
+    def task_diff(self, board: Board, id: str) -> str:
+        work = board.work_on(id)
+        if work.worktree and not (board[id].done and work.change) and self._workspaces.find(work.worktree):
+            checkout = self._worktrees.open(work.worktree)
+            base = checkout.git("merge-base", self.ref, "HEAD")
+            return branches.patch(self._git, base, checkout.tree())
+        return branches.patch(self._git, *work.change) if work.change else ""
+
+    def unlanded(self) -> tuple[str, str] | None:
+        """The commits between which lies what the branch has and the user's checkout lacks."""
+        if self._project.binding().workspace is None or not self.is_versioned():
+            return None
+        tip = self._git.commit_of(self.ref)
+        base = self._git("merge-base", "HEAD", tip) if tip else None
+        return (base, tip) if base and tip and base != tip else None
+
+    def diff(self) -> str:
+        span = self.unlanded()
+        return branches.patch(self._git, *span) if span else ""
+
+    def unlanded_files(self) -> list[str]:
+        span = self.unlanded()
+        return self._git.names("diff-tree", "-r", "-z", "--name-only", *span) if span else []
+
+    def land(self) -> list[str]:
+        if (span := self.unlanded()) is None:
+            return []
+        try:
+            return branches.land(self._git, span[1], f"Merge branch '{self._project.branch}'")
+        except branches.MergeConflictError as error:
+            raise ConflictError(
+                f"{error} To resolve it yourself: git merge {self._project.branch}"
+            ) from error
+
+    def drop(self, worktree: WorkspaceRef) -> str:
+        checkout = self._worktrees.open(worktree)
+        tip = checkout.commit("Keep the work that is discarded")
+        checkout.remove()
+        return tip
+
+    def discard(self, board: Board) -> str:
+        """Take the branch back to where it left the user's checkout. Returns the commit that it was at."""
+        if (span := self.unlanded()) is None:
+            raise NotFoundError(f"The branch {self._project.branch} holds nothing that is not landed.")
+        # Their branches grew from this one, and would bring its commits back.
+        if busy := [
+            task.id for task in board if (work := board.work_on(task.id)).worktree and not work.merged
+        ]:
+            raise ConflictError(f"Tasks {', '.join(busy)} build on that work. Finish or discard them first.")
+        branches.refuse_checked_out(self._git, self._project.branch)
+        self._git("update-ref", "--create-reflog", self.ref, *span)
+        return span[1]

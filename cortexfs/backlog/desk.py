@@ -1,0 +1,174 @@
+"""Where commands, tools and the dispatcher change tasks: off the event loop, and with a commit."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.code import Code
+from cortexfs.backlog.projects import Project, existing, projects
+from cortexfs.backlog.readiness import archivable
+from cortexfs.backlog.records import Binding
+from cortexfs.backlog.syntax import TaskFileError
+from cortexfs.config.library import Config
+from cortexfs.errors import ConflictError, CortexError, NotFoundError
+from cortexfs.home.history import History
+from cortexfs.home.lock import identity
+from cortexfs.home.paths import Home
+from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
+from cortexfs.workspaces.worktrees import Worktrees
+
+T = TypeVar("T")
+LOG = logging.getLogger(__name__)
+
+HALF_TYPED_SECONDS = 0.25
+
+
+class Desk:
+    def __init__(
+        self, config: Config, history: History, workspaces: Workspaces, worktrees: Worktrees
+    ) -> None:
+        self.home = config.home
+        self.config = config
+        self.history = history
+        self.workspaces = workspaces
+        self.worktrees = worktrees
+        self.listener: Callable[[], None] | None = None
+        """Told as soon as a change is saved, before it is committed."""
+        self._projects: dict[str, Project] = {}
+
+    @classmethod
+    def open(cls, home: Home) -> "Desk":
+        config, workspaces = Config(home), Workspaces(home)
+        history = History(home, lambda data: config.current.holds_secret(data))
+        return cls(config, history, workspaces, Worktrees(home, workspaces))
+
+    def project(self, name: str) -> Project:
+        """The same object each time, since it remembers the text that it has parsed."""
+        if name not in self._projects:
+            self._projects[name] = Project(self.home, name)
+        return self._projects[name]
+
+    def projects(self, name: str | None = None) -> list[Project]:
+        """The one that is named, or all."""
+        return [
+            self.project(each.name) for each in ([existing(self.home, name)] if name else projects(self.home))
+        ]
+
+    def only_project(self, name: str | None) -> Project:
+        found = self.projects(name)
+        if len(found) != 1:
+            names = ", ".join(project.name for project in found) or "there is none yet"
+            raise CortexError(f"Name a project with --project ({names}).")
+        return found[0]
+
+    def locate(self, id: str, name: str | None = None) -> Project:
+        """The project with this task, live or archived. An unreadable one matters only if none has it."""
+        found, unreadable = [], []
+        for project in self.projects(name):
+            try:
+                board = project.read()
+            except CortexError as error:
+                unreadable.append(error)
+                continue
+            if id in board.tasks or (board.is_met(id) and id in project.archived()):
+                found.append(project)
+        if len(found) > 1:
+            names = " and ".join(project.name for project in found)
+            raise ConflictError(f"The projects {names} each have a task {id}. Choose one with --project.")
+        if not found:
+            raise (
+                unreadable[0]
+                if unreadable
+                else NotFoundError(f"There is no task {id}. `task list` shows them.")
+            )
+        return found[0]
+
+    def code(self, project: Project) -> Code:
+        return Code(project, self.workspaces, self.worktrees)
+
+    def knows_template(self, name: str) -> bool:
+        library = self.config.current
+        return any(
+            library.has(kind, name) and library.load(kind, name).value for kind in ("template", "agent")
+        )
+
+    def require_template(self, name: str | None) -> None:
+        library = self.config.current
+        if name and not self.knows_template(name):
+            library.template(name)  # Raises, with the reason.
+
+    def announce(self) -> None:
+        if self.listener:
+            self.listener()
+
+    async def change(self, project: Project, edit: Callable[[Board], T]) -> T:
+        result, board = await asyncio.to_thread(project.change, edit)
+        if board.story:
+            self.announce()
+            for entry in board.story:
+                LOG.info("%s", entry.partition("\n")[0])
+            paths = [project.tasks_file, project.binding_file, *map(project.ledger_file, board.ledgers)]
+            await self.history.commit(paths, "\n\n".join(board.story))
+        return result
+
+    async def change_patiently(self, project: Project, edit: Callable[[Board], T]) -> T:
+        """Waits while the file is half typed, for changes that must not be lost over that."""
+        reported = None
+        while True:
+            try:
+                return await self.change(project, edit)
+            except TaskFileError as error:
+                if str(error) != reported:
+                    LOG.warning("A running task waits until this is corrected: %s", reported := str(error))
+            await asyncio.sleep(HALF_TYPED_SECONDS)
+
+    async def current(self, project: Project) -> Board:
+        """The tasks, with whatever follows from hand edits saved."""
+        return await self.change(project, lambda board: board)
+
+    def bind(self, project: Project, board: Board, workspace: WorkspaceRef) -> None:
+        """Within a change: say where the project's tasks work."""
+        old = project.binding()
+        if old.workspace == workspace:
+            return
+        busy = [task.id for task in board if task.claimed_by or board.work_on(task.id).worktree]
+        if old.workspace and busy:
+            raise ConflictError(
+                f"Task {busy[0]} has work in {old.workspace.name}. If that folder has only moved, "
+                "use `cortexfs data rebind`; otherwise finish or discard the task first."
+            )
+        project.bind(Binding(workspace, old.dispatcher or identity(self.home)))
+        board.story.append(f"Bind project {project.name} to {workspace.name}")
+
+    async def take_over(self, project: Project) -> None:
+        def take(board: Board) -> None:
+            if (binding := project.binding()).dispatcher != identity(self.home):
+                project.bind(replace(binding, dispatcher=identity(self.home)))
+                board.story.append(f"Dispatch project {project.name} from this Home")
+
+        await self.change(project, take)
+
+    async def archive(self, project: Project, days: float) -> int:
+        moved = await asyncio.to_thread(project.archive, lambda board: archivable(board, days))
+        if moved:
+            message = f"Archive {moved} finished task{'s' if moved > 1 else ''} of {project.name}"
+            await self.history.commit([project.tasks_file, project.archive_file], message)
+        return moved
+
+    async def remove_merged_worktree(self, project: Project, id: str, board: Board) -> str | None:
+        """Returns the reason, if it is kept."""
+        worktree = board.work_on(id).worktree
+        assert worktree
+        reason = await self.worktrees.remove_if_clean(worktree, merged_into=self.code(project).ref)
+
+        def forget(board: Board) -> None:
+            if board.work_on(id).worktree == worktree:
+                board.record(id, worktree=None)
+
+        if reason is None:
+            await self.change(project, forget)
+        return reason

@@ -1,0 +1,269 @@
+"""Starts and resumes tasks whenever something changes that could let one run."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from cortexfs.backlog import lifecycle
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.desk import Desk
+from cortexfs.backlog.host import Host
+from cortexfs.backlog.projects import Project
+from cortexfs.backlog.readiness import archivable, is_paused, ready
+from cortexfs.backlog.task import PRIORITIES, Task, moment
+from cortexfs.backlog.worker import Worker
+from cortexfs.config.definitions import DEFAULT_TEMPLATE
+from cortexfs.errors import CortexError, CostLimitError, RecordingError
+from cortexfs.home.lock import identity
+from cortexfs.home.model import Shape
+
+LOG = logging.getLogger(__name__)
+
+WATCH_STEP_MS = 25
+WATCHED = ("TASKS.yaml", "project.json", "ledger.json")
+
+Key = tuple[str, str]
+"""A project and a task."""
+
+
+class Hold(Shape, frozen=True):
+    """Why work that is ready does not start. It starts by itself once the cause is gone."""
+
+    project: str
+    task: str | None
+    reason: str
+    exit_code: int
+
+
+class Dispatcher:
+    def __init__(self, desk: Desk, host: Host, only: str | None = None) -> None:
+        self._desk = desk
+        self._host = host
+        self._only = only
+        self._workers: dict[Key, asyncio.Task[None]] = {}
+        self._in_place: dict[str, Key] = {}
+        """By workspace: the one task that works in a folder without Git."""
+        self._kept: set[Key] = set()
+        """Merged tasks whose worktree could not be removed. The user has been told."""
+        self._broken: dict[Key, str] = {}
+        """Tasks whose worker could not even record its failure. They rest until the next sweep."""
+        self._changed = asyncio.Event()
+        self._passed = asyncio.Condition()
+        self._passes = 0
+        self._next_start: datetime | None = None
+        self.holds: list[Hold] = []
+        desk.listener = self.poke
+
+    def poke(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> None:
+        """Dispatch until cancelled. Tasks that are running then keep their claims, to be resumed."""
+        self._desk.home.projects.mkdir(parents=True, exist_ok=True)
+        watcher = asyncio.create_task(self._watch())
+        try:
+            await asyncio.sleep(0)  # The watch begins before the first look, so no edit falls between.
+            await self._desk.history.retry()
+            while True:
+                self._changed.clear()
+                await self._pass()
+                await self._rest()
+        finally:
+            tasks = [watcher, *self._workers.values()]
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def drained(self, project: str | None = None) -> tuple[list[Key], list[Hold]]:
+        """Returns once nothing runs and nothing more can start: what ran, and what is held back."""
+        worked = dict.fromkeys(self._workers)
+        # A pass that is under way may have read the files before the caller's last change.
+        wanted = self._passes + 2
+        async with self._passed:
+            while True:
+                worked |= dict.fromkeys(self._workers)
+                busy = any(project in (None, name) for name, _ in self._workers) or self._is_full()
+                if self._passes < wanted:
+                    self.poke()
+                elif not (busy or self._changed.is_set()):
+                    break
+                await self._passed.wait()
+        holds = [hold for hold in self.holds if project in (None, hold.project)]
+        return [key for key in worked if project in (None, key[0])], holds
+
+    async def _watch(self) -> None:
+        from watchfiles import awatch
+
+        root = self._desk.home.projects
+
+        def matters(change: object, path: str) -> bool:
+            return Path(path).name in WATCHED or Path(path).parent == root
+
+        try:
+            async for _ in awatch(root, watch_filter=matters, step=WATCH_STEP_MS, debounce=4 * WATCH_STEP_MS):
+                self.poke()
+        except (OSError, RuntimeError) as error:
+            LOG.warning("Edits to tasks will be noticed only by the periodic sweep: %s", error)
+
+    async def _rest(self) -> None:
+        seconds = self._desk.config.current.settings.waiting_sweep_ms / 1000
+        if self._next_start:
+            seconds = min(seconds, (self._next_start - datetime.now(UTC)).total_seconds())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
+                return
+        self._broken.clear()
+        await self._desk.history.retry()
+
+    async def _pass(self) -> None:
+        self._collect_workers()
+        holds: list[Hold] = []
+        boards: list[Board] = []
+        for project in self._desk.projects(self._only):
+            try:
+                if board := await self._look_at(project):
+                    boards.append(board)
+            except (CortexError, OSError) as error:
+                holds.append(_hold(project.name, None, error))
+        for board, task in sorted(self._candidates(boards), key=lambda pair: _urgency(pair[1])):
+            if self._is_full():
+                break
+            try:
+                await self._dispatch(board, task)
+            except (CortexError, OSError) as error:
+                holds.append(_hold(board.project, task.id, error))
+        self._next_start = min(_start_times(boards), default=None)
+        for reason in {hold.reason for hold in holds} - {hold.reason for hold in self.holds}:
+            LOG.warning("Tasks are held back: %s", reason)
+        self.holds = holds
+        async with self._passed:
+            self._passes += 1
+            self._passed.notify_all()
+
+    def _collect_workers(self) -> None:
+        for key, worker in list(self._workers.items()):
+            if worker.done():
+                del self._workers[key]
+                if isinstance(error := worker.exception(), RecordingError):
+                    raise error
+                if error:
+                    expected = isinstance(error, CortexError | OSError)
+                    LOG.error("Task %s was stopped: %s", key[1], error, exc_info=None if expected else error)
+                    self._broken[key] = str(error)
+        self._in_place = {place: key for place, key in self._in_place.items() if key in self._workers}
+
+    def _is_full(self) -> bool:
+        return len(self._workers) >= self._desk.config.current.settings.backlog.max_concurrent
+
+    async def _look_at(self, project: Project) -> Board | None:
+        dispatcher = project.binding().dispatcher
+        if dispatcher not in (None, identity(self._desk.home)):
+            if any(task.live for task in await asyncio.to_thread(project.read)):
+                raise CortexError(
+                    f"Another Home dispatches project {project.name}. Once it has stopped doing so, "
+                    f"run `cortexfs task run --project {project.name} --take-over`."
+                )
+            return None
+        board = await self._desk.current(project)
+        if dispatcher is None and ready(board):
+            await self._desk.take_over(project)
+        await self._clear_up(project, board)
+        return board
+
+    async def _clear_up(self, project: Project, board: Board) -> None:
+        for id, work in board.work.items():
+            key = (project.name, id)
+            if work.thread and work.unsettled and not (work.claim and id in board.tasks):
+                await self._host.cancel(work.thread, work.sessions[-1])
+                await self._desk.change(project, partial(_forget_thread, id))
+                self.poke()
+            elif work.merged and work.worktree and key not in self._workers and key not in self._kept:
+                reason = await self._desk.remove_merged_worktree(project, id, board)
+                if reason is not None:
+                    LOG.warning("The worktree of task %s is kept: %s", id, reason)
+                    self._kept.add(key)
+        days = self._desk.config.current.settings.backlog.archive_after_days
+        if not self._workers and archivable(board, days):
+            try:
+                await self._desk.archive(project, days)
+            except CortexError as error:
+                LOG.warning("Finished tasks stay in the live file: %s", error)
+
+    def _candidates(self, boards: list[Board]) -> Iterator[tuple[Board, Task]]:
+        for board in boards:
+            claimed = [
+                task for task in board if board.work_on(task.id).claim and not is_paused(board, task.id)
+            ]
+            for task in (*claimed, *ready(board)):
+                if (board.project, task.id) not in self._workers:
+                    yield board, task
+
+    async def _dispatch(self, board: Board, task: Task) -> None:
+        key, work = (board.project, task.id), board.work_on(task.id)
+        project = self._desk.project(board.project)
+        if key in self._broken:
+            raise CortexError(self._broken[key])
+        code = self._desk.code(project)
+        path = self._desk.workspaces.path(code.workspace)
+        if code.workspace.id in self._in_place:
+            return
+        if not (work.unsettled and work.thread):
+            self._host.check(task.template or DEFAULT_TEMPLATE, path)
+        elif (position := await self._host.position(work.thread, work.sessions[-1])) != "due":
+            if position == "cancelled":
+                await self._desk.change(
+                    project, lambda board: lifecycle.block(board, task.id, lifecycle.CANCELLED)
+                )
+            return
+        await self._check_daily_budget()
+        if await self._blocked_by_cost(project, board, task):
+            return
+        if work.worktree is None and not await asyncio.to_thread(code.is_versioned):
+            self._in_place[code.workspace.id] = key
+        worker = self._workers[key] = asyncio.create_task(
+            Worker(self._desk, self._host, project, task.id).run()
+        )
+        worker.add_done_callback(lambda _: self.poke())
+
+    async def _check_daily_budget(self) -> None:
+        budget = self._desk.config.current.settings.daily_budget_usd
+        if budget is not None and (billed := await self._host.billed_today()) >= budget:
+            raise CostLimitError(
+                f"Today's budget of ${budget} is used up (${billed:.2f} billed). "
+                "Work goes on tomorrow, or when `dailyBudgetUsd` in settings.json is raised."
+            )
+
+    async def _blocked_by_cost(self, project: Project, board: Board, task: Task) -> bool:
+        limit = self._desk.config.current.settings.backlog.max_tree_cost_usd
+        top = board.lineage(task.id)[-1]
+        sessions = [session for id in board.family(top) for session in board.work_on(id).sessions]
+        if limit is None or not sessions or await self._host.spent(sessions) < limit:
+            return False
+        reason = f"The tree of task {top} has reached its cost limit of ${limit} (backlog.maxTreeCostUsd)."
+        await self._desk.change(project, lambda board: lifecycle.block(board, task.id, reason))
+        return True
+
+
+def _forget_thread(id: str, board: Board) -> None:
+    board.record(id, unsettled=False, claim=None, claimed_at=None)
+
+
+def _urgency(task: Task) -> tuple[bool, int]:
+    """Work that has begun comes before new work."""
+    return task.claimed_by is None, PRIORITIES.index(task.priority)
+
+
+def _start_times(boards: list[Board]) -> Iterator[datetime]:
+    for board in boards:
+        times = (moment(task.not_before) for task in board if task.live and task.not_before)
+        yield from (time for time in times if time > board.now)
+
+
+def _hold(project: str, task: str | None, error: CortexError | OSError) -> Hold:
+    code = error.exit_code if isinstance(error, CortexError) else CortexError.exit_code
+    return Hold(project, task, str(error), code)

@@ -1,0 +1,46 @@
+"""What the dispatcher needs from the process that owns the Home."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal, Protocol
+
+from cortexfs.sessions.events import Outcome
+from cortexfs.threads.events import TaskRef
+from cortexfs.workspaces.refs import WorkspaceRef
+from cortexfs.workspaces.worktrees import Setup
+
+Position = Literal["due", "busy", "cancelled"]
+"""To be resumed; running or waiting; ended by the user."""
+
+
+class Started(Protocol):
+    @property
+    def thread(self) -> str: ...
+
+    @property
+    def session(self) -> str: ...
+
+    async def wait(self) -> Outcome: ...
+
+
+class Host(Protocol):
+    def check(self, template: str, workspace: Path) -> None:
+        """Raises if a thread of this template could not do its work. Nothing is spent."""
+
+    def setup(self, workspace: Path) -> Setup | None: ...
+
+    async def start(self, template: str, message: str, task: TaskRef, workspace: WorkspaceRef) -> Started: ...
+
+    async def position(self, thread: str, session: str) -> Position:
+        """Deliver the thread's news, and say where that leaves it."""
+
+    async def resume(self, thread: str, session: str) -> Started: ...
+
+    async def cancel(self, thread: str, session: str) -> None:
+        """End a thread that runs or waits. One that has ended is left alone."""
+
+    async def billed_today(self) -> Decimal: ...
+
+    async def spent(self, sessions: Iterable[str]) -> Decimal:
+        """What counts against a cost limit, in the trees of these root sessions."""

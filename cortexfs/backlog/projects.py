@@ -1,0 +1,207 @@
+"""A project's files. Changes are safe beside other commands, and beside a person's editor."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.document import Document
+from cortexfs.backlog.records import Binding, Ledger, Work
+from cortexfs.backlog.syntax import TaskFileError
+from cortexfs.backlog.task import KEYS, Task, as_row, differences, read_tasks, stamp
+from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
+from cortexfs.home.files import make_folder, replace_file, sync_folder
+from cortexfs.home.lock import short_lock
+from cortexfs.home.model import to_json
+from cortexfs.home.paths import Home
+from cortexfs.threads.task_folder import manager_folder
+
+T = TypeVar("T")
+
+ATTEMPTS = 20
+STALE_SAVE_WITHIN = timedelta(days=3)
+# It names a folder and a Git branch.
+_NAME = re.compile(r"(?!.*\.\.)\w[\w.-]{0,63}(?<!\.)(?<!\.lock)")
+
+
+class Project:
+    def __init__(self, home: Home, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise CortexError(
+                f"{name!r} cannot name a project. Use up to 64 letters, digits, `-`, `_` and `.`."
+            )
+        self.home = home
+        self.name = name
+        self.branch = f"cortex/{name}"
+        self.folder = home.projects / name
+        self.tasks_file = self.folder / "TASKS.yaml"
+        self.archive_file = self.folder / "TASKS.archive.yaml"
+        self.binding_file = self.folder / "project.json"
+        self.work_file = home.data / "backlog" / f"{name}.json"
+        self._parsed: Document | None = None
+
+    def lock(self) -> AbstractContextManager[None]:
+        return short_lock(self.home, f"project-{self.name}")
+
+    def binding(self) -> Binding:
+        return _read_json(self.binding_file, Binding) or Binding()
+
+    def bind(self, binding: Binding) -> None:
+        _write_json(self.binding_file, binding)
+
+    def ledger_file(self, id: str) -> Path:
+        return manager_folder(self.home, self.name, id) / "ledger.json"
+
+    def read(self) -> Board:
+        """The tasks as they stand, to show them. It takes no lock and writes nothing."""
+        board = self._board(self._document(_read_text(self.tasks_file)))
+        board.reconcile()
+        return board
+
+    def misspellings(self) -> list[str]:
+        """Unknown keys are kept, but one that is nearly a known key is probably a slip."""
+        document = self._document(_read_text(self.tasks_file))
+        return [
+            str(document.fault(index, f"`{key}` is ignored; the key is spelled `{near[0]}`", key))
+            for index, row in enumerate(document.rows)
+            for key in row.keys() - KEYS
+            if (near := get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8))
+        ]
+
+    def archived(self) -> dict[str, Task]:
+        return read_tasks(Document(_read_text(self.archive_file), str(self.archive_file)))
+
+    def change(self, edit: Callable[[Board], T]) -> tuple[T, Board]:
+        """Apply `edit` and save. It runs again if a person saves the file in the meantime."""
+        with self.lock():
+            for _ in range(ATTEMPTS):
+                document = self._document(_read_text(self.tasks_file))
+                board = self._board(document)
+                tasks, work = dict(board.tasks), dict(board.work)
+                board.reconcile()
+                result = edit(board)
+                board.reconcile()
+                if self._save_rows(document, _edited(document, tasks, board.tasks)):
+                    self._save_records(board, work)
+                    return result, board
+        raise ConflictError(f"{self.tasks_file} keeps changing, so it was not updated. Try again.")
+
+    def archive(self, choose: Callable[[Board], set[str]]) -> int:
+        """Move the chosen rows, with their comments, out of the live file."""
+        self.change(lambda board: None)
+        with self.lock():
+            document = self._document(_read_text(self.tasks_file))
+            board = self._board(document)
+            chosen = choose(board)
+            moved = {index: id for index, id in enumerate(board.tasks) if id in chosen}
+            if not moved:
+                return 0
+            remaining = document.without(moved)
+            archive = Document(_read_text(self.archive_file), str(self.archive_file))
+            # After a crash or a stale save a row may be in both files; the live one is the later.
+            again = [index for index, row in enumerate(archive.rows) if row.get("id") in chosen]
+            archive = archive.without(again).extended([document.excerpt(index) for index in moved])
+            replace_file(self.archive_file, archive.text.encode())
+            return len(moved) if self._save_rows(document, remaining) else 0
+
+    def _document(self, text: str) -> Document:
+        parsed = self._parsed
+        if parsed is None or parsed.text != text:
+            parsed = self._parsed = Document(text, str(self.tasks_file))
+        return parsed
+
+    def _board(self, document: Document) -> Board:
+        work = _read_json(self.work_file, dict[str, Work]) or {}
+        now = datetime.now(UTC)
+        unnamed = any("id" not in row for row in document.rows)
+        tasks = read_tasks(document, self._retired_ids(work, now) if unnamed else ())
+
+        @cache
+        def ledger(id: str) -> Ledger:
+            return _read_json(self.ledger_file(id), Ledger) or Ledger(id, self.name)
+
+        return Board(self.name, tasks, work, ledger, now)
+
+    def _retired_ids(self, work: dict[str, Work], now: datetime) -> set[str]:
+        """A row typed with the text of a task that ended long ago is new work, not a stale save."""
+        before = stamp(now - STALE_SAVE_WITHIN)
+        return {*self.archived(), *(id for id, each in work.items() if each.ended and each.ended.at < before)}
+
+    def _save_rows(self, old: Document, new: Document) -> bool:
+        if new is old:
+            return True
+        target = self.tasks_file.resolve()
+        make_folder(target.parent)
+        # The slow part comes first, so that next to no time passes between the last look and the rename.
+        draft = target.with_name(".TASKS.yaml.tmp")
+        replace_file(draft, new.text.encode(), mode=target.stat().st_mode if target.exists() else 0o666)
+        if _read_text(target) != old.text:
+            draft.unlink()
+            return False
+        os.replace(draft, target)
+        sync_folder(target.parent)
+        self._parsed = new
+        return True
+
+    def _save_records(self, board: Board, work: dict[str, Work]) -> None:
+        if board.work != work:
+            _write_json(self.work_file, board.work)
+        for id, ledger in board.ledgers.items():
+            _write_json(self.ledger_file(id), ledger)
+
+
+def projects(home: Home) -> list[Project]:
+    names = sorted(path.parent.name for path in home.projects.glob("*/TASKS.yaml"))
+    return [Project(home, name) for name in names if _NAME.fullmatch(name)]
+
+
+def existing(home: Home, name: str) -> Project:
+    project = Project(home, name)
+    if not project.tasks_file.exists():
+        known = ", ".join(each.name for each in projects(home)) or "none yet"
+        raise NotFoundError(f"There is no project {name} (projects: {known}). `task add` starts one.")
+    return project
+
+
+def _edited(document: Document, before: dict[str, Task], after: dict[str, Task]) -> Document:
+    changes = {}
+    for index, (id, old) in enumerate(before.items()):
+        values = differences(old, after[id]) if after[id] is not old else {}
+        if not document.rows[index].get("id"):
+            values["id"] = id
+        if values:
+            changes[index] = values
+    return document.changed(changes).extended(
+        [as_row(task) for id, task in after.items() if id not in before]
+    )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode()
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError as error:
+        raise TaskFileError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+
+
+def _read_json(path: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
+    except FileNotFoundError:
+        return None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamageError(f"{path} cannot be read: {error}. It is left as it is.") from error
+
+
+def _write_json(path: Path, value: object) -> None:
+    make_folder(path.parent)
+    replace_file(path, to_json(value, indent=2) + b"\n")

@@ -1,0 +1,118 @@
+"""Which tasks can start, why the others cannot, and what is wrong with a backlog."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from typing import Literal, NamedTuple
+
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.task import PRIORITIES, Task, moment
+from cortexfs.delegation.graph import blockers, find_cycle
+
+DAY = timedelta(days=1)
+
+State = Literal[
+    "ready",
+    "claimed",
+    "waiting",
+    "scheduled",
+    "unapproved",
+    "paused",
+    "pending",
+    "blocked",
+    "delivered",
+    "done",
+]
+
+
+class Standing(NamedTuple):
+    state: State
+    reason: str = ""
+
+
+def standing(board: Board, task: Task) -> Standing:
+    if task.done:
+        if board.is_met(task.id):
+            return Standing("done")
+        return Standing("delivered", f"awaits the verdict of {task.parent}")
+    if task.blocked_by:
+        return Standing("blocked", task.blocked_by)
+    if task.paused:
+        return Standing("paused")
+    if task.claimed_by:
+        return Standing("claimed", board.work_on(task.id).thread or task.claimed_by)
+    if task.status == "pending":
+        return Standing("pending", "only open tasks start")
+    if task.approval_needed and not task.approved_at:
+        return Standing("unapproved", "needs `task approve`")
+    if task.not_before and moment(task.not_before) > board.now:
+        return Standing("scheduled", f"not before {task.not_before}")
+    if needed := unmet(board, task.id):
+        return Standing("waiting", f"needs {', '.join(needed)}")
+    if is_paused(board, task.id):
+        return Standing("paused", "with a task above it")
+    return Standing("ready")
+
+
+def is_paused(board: Board, id: str) -> bool:
+    """Pausing a task pauses all below it."""
+    return any(board[each].paused for each in board.lineage(id))
+
+
+def unmet(board: Board, id: str) -> list[str]:
+    """The dependencies that keep the task from starting."""
+    task = board[id]
+    if task.claimed_by or task.done:
+        return []
+    # A manager's children are only met by its verdict, so it must be able to run before they are.
+    own = {child.id for child in board.children(id)} if task.is_manager else ()
+    return [other for other in task.depends_on if other not in own and not board.is_met(other)]
+
+
+def ready(board: Board) -> list[Task]:
+    """By priority, then in file order."""
+    tasks = (task for task in board if task.live and standing(board, task).state == "ready")
+    return sorted(tasks, key=lambda task: PRIORITIES.index(task.priority))
+
+
+def stalls(board: Board, manager: str, awaited: Iterable[str]) -> dict[str, set[str]]:
+    """For each awaited task, the tasks that only this manager or a person can get out of its way."""
+
+    def halted(id: str) -> bool:
+        task = board.tasks.get(id)
+        if task is None or id == manager or (task.blocked_by and not task.done):
+            return True
+        return task.parent == manager and board.awaits_verdict(task)
+
+    needs = {task.id: unmet(board, task.id) for task in board}
+    obstacles = {id for ids in needs.values() for id in ids if halted(id)}.union(find_cycle(needs) or ())
+    return {id: set(blockers(needs, id, obstacles, ())) | ({id} & obstacles) for id in awaited}
+
+
+def dependency_cycle(board: Board) -> list[str]:
+    return find_cycle({task.id: task.depends_on for task in board if task.depends_on and not task.done}) or []
+
+
+def faults(board: Board, is_template: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    """A task's id, and what is wrong with it."""
+    for task in board:
+        for key, ids in (("depends-on", task.depends_on), ("parent", [task.parent] if task.parent else [])):
+            for id in ids:
+                if id not in board.tasks and not board.is_met(id):
+                    yield task.id, f"`{key}` names {id}, and there is no such task"
+        if task.template and not task.done and not is_template(task.template):
+            yield task.id, f"there is no usable template or agent {task.template}"
+    if cycle := dependency_cycle(board):
+        yield cycle[0], f"its dependencies form a cycle: {' -> '.join(cycle)}"
+    if loop := find_cycle({task.id: [task.parent] for task in board if task.parent}):
+        yield loop[0], f"it is its own ancestor: {' -> '.join(loop)}"
+
+
+def archivable(board: Board, days: float) -> set[str]:
+    """Whole trees that were finished that long ago and hold no unmerged work."""
+
+    def is_old(task: Task) -> bool:
+        at = board.finished_at(task)
+        return at is not None and not board.work_on(task.id).worktree and (board.now - at) / DAY >= days
+
+    families = (board.family(task.id) for task in board if task.done and task.parent not in board.tasks)
+    return {id for family in families if all(is_old(board[each]) for each in family) for id in family}

@@ -1,0 +1,75 @@
+"""Tasks as commands and the API show them."""
+
+from typing import Any
+
+import msgspec
+
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.projects import Project
+from cortexfs.backlog.readiness import standing
+from cortexfs.backlog.task import Task
+from cortexfs.home.git import PLAIN_DIFF, Git
+from cortexfs.home.model import Shape
+from cortexfs.threads.task_folder import manager_folder
+
+MAX_CHECKPOINTS = 200
+MAX_NESTING = 50
+
+TaskView = dict[str, Any]
+"""Every key of `TASKS.yaml` that we know, and `project`, `state`, `reason`, `verdict` and `threadId`."""
+
+
+class Checkpoint(Shape, frozen=True):
+    commit: str
+    at: str
+    message: str
+    diff: str
+
+
+def view(board: Board, task: Task) -> TaskView:
+    state, reason = standing(board, task) if task.id in board.tasks else ("done", "archived")
+    delivery = board.delivery(task)
+    keys: TaskView = msgspec.to_builtins(task)
+    return keys | {
+        "project": board.project,
+        "state": state,
+        "reason": reason,
+        "verdict": delivery.verdict if delivery else None,
+        "threadId": board.work_on(task.id).thread,
+    }
+
+
+def details(project: Project, board: Board, id: str) -> TaskView:
+    task, work = board.tasks.get(id) or project.archived()[id], board.work_on(id)
+    worktree = work.worktree.worktree if work.worktree else None
+    artifact = manager_folder(project.home, project.name, id) / "artifact.md"
+    return view(board, task) | {
+        "children": [child.id for child in board.children(id)],
+        "result": (work.ended.note if work.ended and task.blocked_by else work.result) or None,
+        "sessions": work.sessions,
+        "branch": worktree.branch if worktree else None,
+        "worktree": str(project.home.worktrees / worktree.name) if worktree else None,
+        "artifactPath": str(artifact) if artifact.exists() else None,
+    }
+
+
+def nested(board: Board, id: str, above: frozenset[str] = frozenset()) -> TaskView:
+    """A tree made deeper by hand than `MAX_NESTING` is cut off there."""
+    above |= {id}
+    below = [child.id for child in board.children(id) if child.id not in above and len(above) < MAX_NESTING]
+    return view(board, board[id]) | {"children": [nested(board, child, above) for child in below]}
+
+
+def roots(board: Board, *, finished: bool) -> list[str]:
+    tops = [task.id for task in board if task.parent not in board.tasks]
+    return [id for id in tops if finished or not all(board[each].done for each in board.family(id))]
+
+
+def checkpoints(project: Project, id: str) -> list[Checkpoint]:
+    """The history of a manager's artifact, newest first."""
+    home = project.home
+    artifact = manager_folder(home, project.name, id) / "artifact.md"
+    options = ("-p", *PLAIN_DIFF, f"--max-count={MAX_CHECKPOINTS}", "--format=%x00%H%x00%cI%x00%B%x00")
+    log = Git.pinned(home.root, home.root / ".git").raw("log", *options, "--", str(artifact))
+    fields = [field.strip("\n") for field in log.decode(errors="replace").split("\0")[1:]]
+    return [Checkpoint(*fields[start : start + 4]) for start in range(0, len(fields) - 3, 4)]

@@ -1,0 +1,130 @@
+"""One stretch of work on one task: from its claim, or from a pause, until its thread ends or waits."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from cortexfs.backlog import lifecycle, messages
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.desk import Desk
+from cortexfs.backlog.host import Host, Started
+from cortexfs.backlog.projects import Project
+from cortexfs.backlog.readiness import standing
+from cortexfs.config.definitions import DEFAULT_TEMPLATE
+from cortexfs.errors import CortexError, Exit, RecordingError
+from cortexfs.home.lock import identity
+from cortexfs.sessions.events import Outcome
+from cortexfs.threads.events import TaskRef
+from cortexfs.workspaces.refs import WorkspaceRef
+
+LOG = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
+
+
+class Worker:
+    def __init__(self, desk: Desk, host: Host, project: Project, id: str) -> None:
+        self._desk = desk
+        self._host = host
+        self._project = project
+        self._id = id
+        self._code = desk.code(project)
+        self._claim = ""
+
+    async def run(self) -> None:
+        board = await self._desk.change(self._project, self._take)
+        if not self._claim:
+            return
+        try:
+            resumes = board.work_on(self._id).unsettled
+            started = await (self._resume(board) if resumes else self._start(board))
+            outcome = await started.wait()
+        except CortexError as error:
+            outcome = Outcome.of_error(error)
+        if outcome.exit_code == Exit.RECORDING:
+            raise RecordingError(outcome.error)
+        if outcome.status != "waiting":
+            board = await self._desk.change_patiently(
+                self._project, lambda board: self._close(board, outcome)
+            )
+            if board.holds(self._id, self._claim):
+                await asyncio.sleep(RETRY_SECONDS * board.work_on(self._id).failures)
+
+    def _take(self, board: Board) -> Board:
+        """Decided under the project's lock: the task may have changed since it was chosen."""
+        task, work = board.tasks.get(self._id), board.work_on(self._id)
+        if task and work.claim and work.unsettled:
+            self._claim = work.claim
+        elif task and not work.unsettled and (work.claim or standing(board, task).state == "ready"):
+            self._claim = lifecycle.claim(board, self._id, identity(self._desk.home))
+        else:
+            self._claim = ""
+        return board
+
+    async def _start(self, board: Board) -> Started:
+        task = board[self._id]
+        workspace, unresolved = await self._workspace(board)
+        reference = TaskRef(board.project, task.id, self._claim, task.is_manager)
+        message = messages.assignment(board, task, unresolved)
+        started = await self._host.start(task.template or DEFAULT_TEMPLATE, message, reference, workspace)
+
+        def note(board: Board) -> None:
+            work = board.work_on(task.id)
+            board.record(task.id, sessions=(*work.sessions, started.session))
+            if work.thread != started.thread:  # A quick thread has settled the task by now.
+                board.record(task.id, thread=started.thread, unsettled=True)
+
+        await self._save(note)
+        self._desk.announce()  # If the claim was lost meanwhile, the thread can now be cancelled.
+        return started
+
+    async def _workspace(self, board: Board) -> tuple[WorkspaceRef, list[str]]:
+        """Where the task works, and the files in which it has a conflict to resolve."""
+        origin = self._code.workspace
+        if worktree := board.work_on(self._id).worktree:
+            await self._ensure(worktree)
+            return worktree, await asyncio.to_thread(self._code.catch_up, worktree)
+        if not await asyncio.to_thread(self._code.is_versioned):
+            return origin, []
+        await asyncio.to_thread(self._code.start_branch)
+        path = self._desk.workspaces.path(origin)
+        copy = self._desk.config.current.workspace_settings(path).copy
+        name = f"{board.project}-{self._id}"
+        made = await self._desk.worktrees.create(origin, name, self._code.ref, copy, self._host.setup(path))
+        await self._save(lambda board: board.record(self._id, worktree=made, change=None, merged=False))
+        return made, []
+
+    async def _resume(self, board: Board) -> Started:
+        work = board.work_on(self._id)
+        assert work.thread
+        if work.worktree:
+            await self._ensure(work.worktree)
+            # A manager is given its children's work as it accepts it. Any other parent gets it on waking.
+            if board.children(self._id) and not board[self._id].is_manager:
+                try:
+                    await asyncio.to_thread(self._code.follow, work.worktree)
+                except CortexError as error:
+                    LOG.warning("Task %s goes on without its children's changes: %s", self._id, error)
+        return await self._host.resume(work.thread, work.sessions[-1])
+
+    async def _ensure(self, worktree: WorkspaceRef) -> None:
+        path = self._desk.workspaces.path(worktree.origin)
+        copy = self._desk.config.current.workspace_settings(path).copy
+        await self._desk.worktrees.ensure(worktree, copy, self._host.setup(path))
+
+    def _close(self, board: Board, outcome: Outcome) -> Board:
+        """A thread that concluded has settled its task. This is for those that were stopped from outside."""
+        if not board.holds(self._id, self._claim):
+            return board
+        cause = outcome.error or outcome.stop_reason
+        if outcome.status == "cancelled":
+            lifecycle.block(board, self._id, lifecycle.CANCELLED)
+        elif outcome.exit_code == Exit.FAILED:
+            LOG.warning("Task %s failed: %s", self._id, cause)
+            lifecycle.fail(board, self._id, cause)
+        else:
+            lifecycle.block(board, self._id, f"Stopped ({outcome.stop_reason}): {cause}")
+        return board
+
+    async def _save(self, edit: Callable[[Board], None]) -> None:
+        await self._desk.change_patiently(self._project, edit)

@@ -1,0 +1,126 @@
+"""The morning's summary: what ended, what needs a person, what it cost, and what to type next."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from decimal import Decimal
+
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.desk import Desk
+from cortexfs.backlog.findings import Findings, read_findings
+from cortexfs.backlog.projects import Project
+from cortexfs.backlog.readiness import State, faults, standing
+from cortexfs.backlog.task import Task
+from cortexfs.errors import CortexError, DamageError
+from cortexfs.home.lock import read_owner
+from cortexfs.home.model import Shape
+from cortexfs.home.paths import Home
+from cortexfs.record.accounting import Accounting, Totals
+from cortexfs.reports.stats import spent_since
+from cortexfs.reports.summaries import known_cost, read_summary
+
+
+class TaskReport(Shape, frozen=True):
+    id: str
+    text: str
+    state: State
+    note: str
+    thread: str | None
+    branch: str | None
+    """Where its work is, while that is not merged."""
+    cost_usd: Decimal | None
+    denials: list[str]
+    rules: list[str]
+    assumptions: list[str]
+
+
+class ProjectReport(Shape, frozen=True):
+    project: str
+    branch: str
+    unlanded_files: list[str]
+    tasks: list[TaskReport]
+    """Those that ended in the period, run now, or need a person."""
+    queued: int
+    problems: list[str]
+    next: list[str]
+
+
+class Report(Shape, frozen=True):
+    since: datetime
+    projects: list[ProjectReport]
+    accounting: Accounting
+    """Of the whole Home in the period, tasks or not."""
+
+
+def make_report(desk: Desk, since: datetime) -> Report:
+    projects = [_project(desk, project, since) for project in desk.projects()]
+    return Report(since, projects, spent_since(desk.home, since).accounting())
+
+
+def spent_in(home: Home, sessions: Iterable[str]) -> Totals:
+    return Totals.sum(bucket.totals for session in sessions for bucket in read_summary(home, session).spend)
+
+
+def _project(desk: Desk, project: Project, since: datetime) -> ProjectReport:
+    try:
+        board = project.read()
+    except CortexError as error:
+        return ProjectReport(project.name, project.branch, [], [], 0, [str(error)], ["cortexfs task lint"])
+    problems = [f"Task {id}: {fault}." for id, fault in faults(board, desk.knows_template)]
+    try:
+        files = desk.code(project).unlanded_files()
+    except CortexError as error:
+        files = []
+        problems.append(str(error))
+    shown = [_task(desk, board, task, since) for task in board if _is_news(board, task, since)]
+    queued = sum(task.live for task in board) - sum(board[task.id].live for task in shown)
+    commands = list(_commands(project.name, shown, landable=bool(files)))
+    if read_owner(desk.home) is None and any(
+        standing(board, task).state in ("ready", "claimed") for task in board
+    ):
+        commands.append(f"cortexfs task run --project {project.name}")
+    return ProjectReport(project.name, project.branch, files, shown, queued, problems, commands)
+
+
+def _is_news(board: Board, task: Task, since: datetime) -> bool:
+    state = standing(board, task).state
+    if state == "done":
+        return (at := board.finished_at(task)) is not None and at >= since
+    return state in ("blocked", "unapproved", "claimed", "delivered")
+
+
+def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
+    work = board.work_on(task.id)
+    state, reason = standing(board, task)
+    note = task.completed_note or "" if state == "done" else reason
+    try:
+        found = read_findings(desk.home, work.sessions, since)
+    except DamageError as error:
+        found, note = Findings([], [], []), f"{note} {error}"
+    branch = work.worktree.worktree.branch if work.worktree and work.worktree.worktree else None
+    cost = known_cost(spent_in(desk.home, work.sessions))
+    return TaskReport(
+        task.id,
+        task.title,
+        state,
+        note,
+        work.thread,
+        None if work.merged else branch,
+        cost,
+        found.denials,
+        found.rules,
+        found.assumptions,
+    )
+
+
+def _commands(project: str, tasks: list[TaskReport], *, landable: bool) -> Iterator[str]:
+    if landable:
+        yield f"cortexfs task diff --project {project}"
+        yield f"cortexfs task land --project {project}"
+    for task in tasks:
+        target = f"{shlex.quote(task.id)} --project {project}"
+        if task.state == "blocked":
+            yield f"cortexfs task show {target}"
+            yield f"cortexfs task unblock {target} --note '...'"
+        elif task.state == "unapproved":
+            yield f"cortexfs task approve {target}"

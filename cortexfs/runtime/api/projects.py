@@ -1,0 +1,181 @@
+"""Whole projects: checking, running, their branches, and the report."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta
+
+from cortexfs.backlog import lifecycle
+from cortexfs.backlog.board import Board
+from cortexfs.backlog.desk import Desk
+from cortexfs.backlog.dispatcher import Hold
+from cortexfs.backlog.projects import Project
+from cortexfs.backlog.readiness import faults, ready
+from cortexfs.backlog.views import TaskView, view
+from cortexfs.errors import CortexError
+from cortexfs.home.model import Model, Shape
+from cortexfs.home.paths import Home
+from cortexfs.reports.morning import Report, make_report
+from cortexfs.runtime.operations import direct, owned
+
+if TYPE_CHECKING:
+    from cortexfs.runtime.runtime import Runtime
+
+
+class InProject(Model, frozen=True):
+    project: str | None = None
+
+
+class Changes(InProject, frozen=True):
+    task: str | None = None
+    """One task's work. Without it, the project's branch."""
+
+
+class Folder(InProject, frozen=True, kw_only=True):
+    workspace: str
+
+
+class Dispatch(InProject, frozen=True):
+    take_over: bool = False
+    workspace: str | None = None
+    """The folder for a project that has ready tasks and none yet."""
+
+
+class Period(Model, frozen=True):
+    hours: Annotated[float, Meta(gt=0, le=24 * 366 * 20)] = 24
+
+
+class Fault(Shape, frozen=True):
+    project: str
+    task: str | None
+    severity: Literal["error", "warning"]
+    message: str
+
+
+class Result(Shape, frozen=True):
+    project: str
+    text: str
+    files: tuple[str, ...] = ()
+
+
+class Dispatched(Shape, frozen=True):
+    tasks: list[TaskView]
+    """Those that were worked on, as they stand now."""
+    holds: list[Hold]
+
+
+class Patch(Shape, frozen=True):
+    project: str
+    diff: str
+
+
+@direct("GET", "/v1/projects/lint")
+def lint_tasks(home: Home, request: InProject) -> list[Fault]:
+    """Unreadable files, cycles, dangling ids and unknown templates."""
+    desk, found = Desk.open(home), []
+    for project in desk.projects(request.project):
+        try:
+            errors = faults(project.read(), desk.knows_template)
+            found += [Fault(project.name, id, "error", message) for id, message in errors]
+            found += [Fault(project.name, None, "warning", message) for message in project.misspellings()]
+        except CortexError as error:
+            found.append(Fault(project.name, None, "error", str(error)))
+    return found
+
+
+@direct("GET", "/v1/projects/diff")
+def project_diff(home: Home, request: Changes) -> Patch:
+    """What one task changed, or all that the project's branch holds and the checkout lacks."""
+    desk = Desk.open(home)
+    if request.task:
+        project = desk.locate(request.task, request.project)
+        return Patch(project.name, desk.code(project).task_diff(project.read(), request.task))
+    project = desk.only_project(request.project)
+    return Patch(project.name, desk.code(project).diff())
+
+
+@direct("POST", "/v1/projects/land")
+async def land_project(home: Home, request: Changes) -> Result:
+    """Merge the project's branch into the user's checkout. `task` only picks the project."""
+    desk = Desk.open(home)
+    project = (
+        desk.locate(request.task, request.project) if request.task else desk.only_project(request.project)
+    )
+
+    def land() -> list[str]:
+        with project.lock():
+            return desk.code(project).land()
+
+    files = await asyncio.to_thread(land)
+    text = f"Landed {project.branch}." if files else f"{project.branch} holds nothing to land."
+    return Result(project.name, text, tuple(files))
+
+
+@direct("POST", "/v1/projects/discard")
+async def discard_work(home: Home, request: Changes) -> Result:
+    """Drop one task's unmerged work, or all that the project's branch holds and the checkout lacks."""
+    desk, id = Desk.open(home), request.task
+    if id is None:
+        project = desk.only_project(request.project)
+        tip = await desk.change(project, desk.code(project).discard)
+    else:
+        project = desk.locate(id, request.project)
+
+        def drop(board: Board) -> str:
+            return lifecycle.discard(board, id, desk.code(project))
+
+        tip = await desk.change(project, drop)
+    return Result(project.name, f"Discarded. Until Git prunes it, the work is in commit {tip[:12]}.")
+
+
+@direct("POST", "/v1/projects/bind")
+async def bind_project(home: Home, request: Folder) -> Result:
+    """Say in which folder a project's tasks work."""
+    desk = Desk.open(home)
+    project = desk.only_project(request.project)
+    workspace = desk.workspaces.register(Path(request.workspace))
+    await desk.change(project, lambda board: desk.bind(project, board, workspace))
+    return Result(project.name, f"Project {project.name} works in {desk.workspaces.path(workspace)}.")
+
+
+@direct("POST", "/v1/projects/archive")
+async def archive_tasks(home: Home, request: InProject) -> list[Result]:
+    """Move every finished task tree to `TASKS.archive.yaml` now."""
+    desk = Desk.open(home)
+    return [
+        Result(
+            project.name, f"Archived {await desk.archive(project, days=0)} of the tasks of {project.name}."
+        )
+        for project in desk.projects(request.project)
+    ]
+
+
+@owned("POST", "/v1/projects/run")
+async def run_tasks(runtime: "Runtime", request: Dispatch) -> Dispatched:
+    """Dispatch until nothing more can start, and say what ran and what is held back."""
+    desk = Desk.open(runtime.home)
+    projects = [desk.only_project(request.project)] if request.take_over else desk.projects(request.project)
+    for project in projects:
+        if request.take_over:
+            await desk.take_over(project)
+        if request.workspace and project.binding().workspace is None:
+            await desk.change(project, partial(_bind_if_ready, desk, project, Path(request.workspace)))
+    worked, holds = await runtime.dispatch.drain(request.project)
+    boards = {name: await desk.current(desk.project(name)) for name in {name for name, _ in worked}}
+    return Dispatched(
+        [view(boards[name], boards[name][id]) for name, id in worked if id in boards[name].tasks], holds
+    )
+
+
+def _bind_if_ready(desk: Desk, project: Project, folder: Path, board: Board) -> None:
+    if ready(board):
+        desk.bind(project, board, desk.workspaces.register(folder))
+
+
+@direct("GET", "/v1/report")
+def report(home: Home, request: Period) -> Report:
+    """Outcomes, branches, denials, assumptions and spend, with the commands to type next."""
+    return make_report(Desk.open(home), datetime.now(UTC) - timedelta(hours=request.hours))
