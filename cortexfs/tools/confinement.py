@@ -1,0 +1,121 @@
+"""What an agent may touch, as one value that the permission rules and every sandbox share."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from cortexfs.config.definitions import PermissionRule
+from cortexfs.config.settings import Settings, WorkspaceSettings
+from cortexfs.tools.base import Site
+from cortexfs.tools.repository import Repository
+
+Level = Literal["writable", "readable", "protected", "hidden"]
+
+KEY_PLACES = (
+    ".ssh .gnupg .aws .azure .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials .password-store"
+    " .vault-token .bash_history .zsh_history .cargo/credentials.toml .cache/huggingface/token .config/gcloud"
+    " .config/gh .config/git/credentials .config/op .local/share/keyrings Library/Keychains"
+    " .claude/.credentials.json .claude.json .codex/auth.json .pi/agent/auth.json .gemini"
+    " .local/share/opencode/auth.json"
+)
+"""Under the user's home folder."""
+PROGRAM_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".codex", ".pi")
+"""Under the workspace. Agent programs run the commands named there outside any sandbox."""
+TASK_RECORDS = ("TASKS.yaml", "ledger.json")
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """Real, absolute paths. The deepest entry above a path decides; at equal depth, the strictest."""
+
+    writable: tuple[Path, ...]
+    readable: tuple[Path, ...]
+    protected: tuple[Path, ...]
+    """Never written, though inside something writable."""
+    hidden: tuple[Path, ...]
+    network: bool = False
+    repository: Repository | None = None
+
+    @cached_property
+    def levels(self) -> dict[str, Level]:
+        groups: dict[Level, tuple[Path, ...]] = {
+            "readable": self.readable,
+            "writable": self.writable,
+            "protected": self.protected,
+            "hidden": self.hidden,
+        }
+        return {str(path): level for level, paths in groups.items() for path in paths}
+
+    def level(self, path: str) -> Level | None:
+        while path and path not in self.levels:
+            path = path.rpartition("/")[0]
+        return self.levels.get(path or "/")
+
+
+def for_files(site: Site, settings: Settings, project: WorkspaceSettings) -> Confinement:
+    """What file tools reach without a question."""
+    home = site.home
+    workspace = _real([site.workspace] if site.workspace else [])
+    extra = [Path(folder, os.path.expanduser(path)) for path in project.writable for folder in workspace]
+    own = (*workspace, *_real(extra))
+    read_only = settings.sandbox.mode == "read_only"
+    granted = _real(site.write)
+    records = [
+        folder / name for folder in granted if folder.is_relative_to(home.projects) for name in TASK_RECORDS
+    ]
+    user = Path.home().resolve()
+    return Confinement(
+        writable=granted if read_only else (*own, *granted),
+        readable=(*own, *_real(site.read), *_real([home.plugins])),
+        protected=(*records, *(folder / name for folder in workspace for name in PROGRAM_SETTINGS)),
+        hidden=(home.root, *(user / name for name in KEY_PLACES.split())),
+        network=settings.sandbox.network if project.network is None else project.network,
+    )
+
+
+def for_commands(
+    files: Confinement,
+    site: Site,
+    repository: Repository | None,
+    branch: str | None,
+    rules: Iterable[PermissionRule],
+) -> Confinement:
+    """Adds what a commit to `branch` needs, and the plain paths that rules deny to file tools."""
+    writable, readable, protected = list(files.writable), list(files.readable), list(files.protected)
+    hidden = [*_real(files.hidden)]
+    if repository and files.level(str(repository.common)) != "hidden":
+        readable += [repository.top, repository.common]
+        if site.workspace and files.level(str(site.workspace.resolve())) == "writable":
+            writable += repository.writable(branch)
+            protected += repository.protected(branch)
+    for rule in rules:
+        plain = rule.pattern.removesuffix("/**").removesuffix("/*")
+        if rule.action == "deny" and rule.tool in ("Read", "Write", "Edit") and "*" not in plain:
+            path = Path(site.workspace or "/", os.path.expanduser(plain)).resolve()
+            (hidden if rule.tool == "Read" else protected).append(path)
+    reach = replace(files, writable=(*writable,), readable=(*readable,), protected=(), hidden=(*hidden,))
+    # Protecting a path must not reveal it.
+    guarded = tuple(path for path in dict.fromkeys(protected) if reach.level(str(path)) == "writable")
+    return replace(reach, protected=guarded, repository=repository)
+
+
+def confinement_for(site: Site, settings: Settings, project: WorkspaceSettings) -> Confinement | None:
+    """For a command that no agent asked for, such as a project's tests. None if no sandbox is wanted."""
+    if not wants_sandbox(settings):
+        return None
+    repository = Repository.around(site.workspace.resolve()) if site.workspace else None
+    rules = (*settings.permissions, *project.permissions)
+    return for_commands(
+        for_files(site, settings, project), site, repository, repository.branch if repository else None, rules
+    )
+
+
+def wants_sandbox(settings: Settings) -> bool:
+    return settings.control_profile != "full_access" and settings.sandbox.mode != "off"
+
+
+def _real(paths: Iterable[Path]) -> tuple[Path, ...]:
+    return tuple(Path(os.path.realpath(path)) for path in paths)

@@ -1,0 +1,248 @@
+"""The gate that every tool call passes, whether our loop or an agent program will run it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from cortexfs.config.definitions import Agent, PermissionRule
+from cortexfs.config.library import Config, Library
+from cortexfs.config.settings import ControlProfile, WorkspaceSettings
+from cortexfs.home.model import Model
+from cortexfs.tools import sandbox
+from cortexfs.tools.base import Access, Answer, Person, Question, Site, ToolError
+from cortexfs.tools.confinement import TASK_RECORDS, Confinement, for_commands, for_files, wants_sandbox
+from cortexfs.tools.repository import Repository
+from cortexfs.tools.rules import rule_for, ruling
+
+Action = Literal["allow", "ask", "deny"]
+Authority = Literal["default", "sandbox", "rule", "profile", "protection", "person"]
+
+
+class Decision(Model, frozen=True):
+    allowed: bool
+    by: Authority
+    profile: ControlProfile
+    accesses: tuple[Access, ...] = ()
+    """What was judged. Paths are real and absolute."""
+    reason: str = ""
+    """Why it was refused, for the model."""
+    sandboxed: bool = False
+
+
+class Finding(Model, frozen=True):
+    action: Action
+    by: Authority
+    reason: str = ""
+
+
+class Gate:
+    """Settings are read at each call, so an edited rule holds at once."""
+
+    def __init__(self, config: Config, agent: Agent, site: Site, person: Person) -> None:
+        self.config = config
+        self.agent = agent
+        self.site = site
+        self._person = person
+        self._cached: tuple[Library, Confinement, tuple[PermissionRule, ...]] | None = None
+
+    @property
+    def rules(self) -> tuple[PermissionRule, ...]:
+        return self._policy()[1]
+
+    async def authorize(
+        self,
+        tool: str,
+        accesses: Sequence[Access],
+        *,
+        sandboxed: bool | None = None,
+        scratch: Path | None = None,
+    ) -> Decision:
+        """`sandboxed` says whether an agent program will confine the command. Else our sandbox would.
+
+        `scratch` is the folder of the session's temporary files.
+        """
+        accesses = tuple(self._resolve(access) for access in accesses)
+        sandboxed = self._sandboxed(accesses, sandboxed)
+        profile = self.config.current.settings.control_profile
+        judged = [(access, self._judge(tool, access, sandboxed, scratch)) for access in accesses]
+        if not judged:
+            whole = Access("external", tool)
+            judged = [(whole, self._by_rule(tool, whole) or Finding("allow", "default"))]
+        if denial := next((finding for _, finding in judged if finding.action == "deny"), None):
+            return Decision(False, denial.by, profile, accesses, denial.reason)
+        doubts = [(access, finding) for access, finding in judged if finding.action == "ask"]
+        if not doubts:
+            return Decision(True, judged[0][1].by, profile, accesses, sandboxed=sandboxed)
+        refusal = await self._ask_permission(tool, doubts)
+        by: Authority = "profile" if profile == "autonomous" else "person"
+        return Decision(not refusal, by, profile, accesses, refusal, sandboxed)
+
+    async def ask(self, question: Question) -> Answer:
+        if self.config.current.settings.control_profile != "autonomous":
+            return await self._person.ask(question)
+        if question.kind == "question":
+            return Answer(
+                text="Nobody can answer. Make the most reasonable assumption, write it down and go on."
+            )
+        return Answer(text="Nobody is asked under the autonomous profile.")
+
+    def confinement(self) -> Confinement | None:
+        """What a sandbox must enforce now. None when settings want no sandbox."""
+        if not wants_sandbox(self.config.current.settings):
+            return None
+        files, rules = self._policy()
+        return for_commands(files, self.site, *self._repository, rules)
+
+    def forbids(self, tool: str) -> bool:
+        """Whether a rule denies the tool whatever its arguments."""
+        blanket = [rule for rule in self.rules if rule.action == "deny" and rule.pattern == "*"]
+        return bool(blanket) and ruling(blanket, tool, Access("external", tool), None) is not None
+
+    def may_search(self, tool: str, path: str, root: str) -> bool:
+        """Whether a search that was allowed in `root` may take in this path below it."""
+        files, rules = self._policy()
+        rule = ruling(rules, tool, Access("read", path), self._workspace)
+        if (
+            rule
+            and rule.action != "allow"
+            and rule != ruling(rules, tool, Access("read", root), self._workspace)
+        ):
+            return False
+        return (
+            files.levels.get(path) != "hidden"
+            or self.config.current.settings.control_profile == "full_access"
+        )
+
+    def _judge(self, tool: str, access: Access, sandboxed: bool, scratch: Path | None) -> Finding:
+        by_rule = self._by_rule(tool, access)
+        if by_rule and by_rule.action == "deny":
+            return by_rule
+        if self.config.current.settings.control_profile == "full_access":
+            return Finding("allow", "profile")
+        if protection := self._protection(access):
+            return Finding("deny", "protection", protection)
+        if scratch and access.kind in ("read", "write") and _within(access.target, scratch):
+            return by_rule or Finding("allow", "default")
+        return by_rule or self._by_default(access, sandboxed)
+
+    def _by_rule(self, tool: str, access: Access) -> Finding | None:
+        rule = ruling(self.rules, tool, access, self._workspace)
+        if rule is None:
+            return None
+        if rule.action == "ask" and self.config.current.settings.control_profile == "full_access":
+            return Finding("allow", "profile")
+        return Finding(rule.action, "rule", f"The rule {_as_json(rule)} applies.")
+
+    def _by_default(self, access: Access, sandboxed: bool) -> Finding:
+        files = self._policy()[0]
+        match access.kind:
+            case "command":
+                allowed, doubt = sandboxed, "It would run outside a sandbox."
+            case "network":
+                allowed, doubt = False, "It uses the network."
+            case "external":
+                allowed, doubt = False, "The tool runs outside the sandbox."
+            case "read":
+                allowed = files.level(access.target) not in (None, "hidden")
+                doubt = "It is outside the agent's folders."
+            case "write":
+                allowed, doubt = (
+                    files.level(access.target) == "writable",
+                    "The agent may not write there unasked.",
+                )
+        if allowed:
+            return Finding("allow", "sandbox" if access.kind == "command" else "default")
+        return Finding("ask", "default", doubt)
+
+    def _protection(self, access: Access) -> str | None:
+        """What no rule and no answer allows."""
+        home, path = self.site.home, access.target
+        if access.kind == "read" and _within(path, home.run):
+            return "The Home's token is closed to agents."
+        if access.kind != "write":
+            return None
+        if _within(path, home.projects) and os.path.basename(path) in TASK_RECORDS:
+            return "Tasks and verdicts change through the backlog tools, not by editing their files."
+        if _within(path, home.root) and self._policy()[0].level(path) in ("hidden", "readable"):
+            return "Agents cannot write the Home's configuration, hooks or records."
+        if any(_within(path, os.path.realpath(folder)) for folder in (home.config, home.hooks, home.prompts)):
+            return "Agents cannot write the Home's configuration, hooks or records."
+        repository = self._repository[0]
+        controls = repository.protected(None) if repository else ()
+        if ".git" in path.lower().split("/") or any(_within(path, control) for control in controls):
+            return "Agents cannot write a repository's hooks, configuration or other files under .git."
+        return None
+
+    async def _ask_permission(self, tool: str, doubts: Sequence[tuple[Access, Finding]]) -> str:
+        """Returns the refusal, or nothing when it is allowed."""
+        rules = [rule_for(tool, access, self._workspace) for access, _ in doubts]
+        wanted = "\n".join(f"{_wish(tool, access)}\n{finding.reason}" for access, finding in doubts)
+        needed = ", ".join(map(_as_json, rules))
+        answer = await self.ask(Question("permission", f"{self.agent.name} wants to {wanted}", rule=needed))
+        if not answer.allow:
+            reasons = " ".join(filter(None, [doubts[0][1].reason, answer.text or "It was refused."]))
+            return f"{reasons} The user can allow it by adding {needed} to permissions in settings.json."
+        project = self.site.project or self.site.workspace
+        if answer.always and project:
+            for rule in rules:
+                await self.config.add_permission(project, rule)
+        return ""
+
+    def _sandboxed(self, accesses: Sequence[Access], by_program: bool | None) -> bool:
+        commands = [access for access in accesses if access.kind == "command"]
+        if not commands or any(access.unsandboxed for access in commands):
+            return False
+        if not wants_sandbox(self.config.current.settings):
+            return False
+        return sandbox.problem() is None if by_program is None else by_program
+
+    def _resolve(self, access: Access) -> Access:
+        if "\0" in access.target:
+            raise ToolError("A path, command or address cannot hold a NUL character.")
+        if access.unsandboxed and not wants_sandbox(self.config.current.settings):
+            return Access(access.kind, access.target)  # There is no sandbox to leave.
+        if access.kind not in ("read", "write"):
+            return access
+        path = os.path.expanduser(access.target)
+        return Access(
+            access.kind, os.path.realpath(path if path.startswith("/") else f"{self.site.directory}/{path}")
+        )
+
+    def _policy(self) -> tuple[Confinement, tuple[PermissionRule, ...]]:
+        library = self.config.current
+        if self._cached is None or self._cached[0] is not library:
+            folder = self.site.project or self.site.workspace
+            project = library.workspace_settings(folder) if folder else WorkspaceSettings()
+            rules = (*library.settings.permissions, *project.permissions, *self.agent.permissions)
+            plugins = (self.site.home.root / os.path.expanduser(folder) for folder in self.agent.plugin_dirs)
+            site = replace(self.site, read=(*self.site.read, *plugins))
+            self._cached = library, for_files(site, library.settings, project), rules
+        return self._cached[1:]
+
+    @cached_property
+    def _workspace(self) -> str | None:
+        return os.path.realpath(self.site.workspace) if self.site.workspace else None
+
+    @cached_property
+    def _repository(self) -> tuple[Repository | None, str | None]:
+        """With the branch as first seen: pointing HEAD at another does not make that the agent's own."""
+        repository = Repository.around(self.site.workspace.resolve()) if self.site.workspace else None
+        return repository, repository.branch if repository else None
+
+
+def _wish(tool: str, access: Access) -> str:
+    verb = {"command": "run:", "network": "fetch", "external": "use"}.get(access.kind, access.kind)
+    return f"{verb} {access.target or tool}"
+
+
+def _within(path: str, folder: str | os.PathLike[str]) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def _as_json(rule: PermissionRule) -> str:
+    return msgspec.json.format(msgspec.json.encode(rule), indent=0).decode()

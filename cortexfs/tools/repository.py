@@ -1,0 +1,97 @@
+"""Which parts of a Git repository a commit needs, and which would let an agent run code as the user.
+
+This reads Git's files directly: it comes before every command, and must not run Git on an agent's say-so.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+CONTROL_FILES = ("config", "config.worktree", "hooks", "commondir", "gitdir")
+HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"\n]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Repository:
+    top: Path
+    private: Path
+    """Holds this checkout's index and HEAD."""
+    common: Path
+    """Holds objects, refs, hooks and config. It differs from `private` in a linked worktree."""
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        for top in (folder, *folder.parents):
+            dot_git = top / ".git"
+            if (dot_git / "HEAD").is_file():
+                return cls(top, dot_git.resolve(), dot_git.resolve())
+            if dot_git.is_file():
+                return cls._linked(top)
+        return None
+
+    @classmethod
+    def _linked(cls, top: Path) -> "Repository | None":
+        """A `.git` file can name any folder, so it counts only if that folder names it back."""
+        private = (top / _text(top / ".git").removeprefix("gitdir: ")).resolve()
+        if private.is_relative_to(top):
+            return None
+        if (private / _text(private / "gitdir")).resolve() == top / ".git":
+            return cls(top, private, (private / _text(private / "commondir")).resolve())
+        submodule = re.search(r"^\s*worktree = (.+)$", _text(private / "config"), re.MULTILINE)
+        if submodule and (private / submodule[1]).resolve() == top:
+            return cls(top, private, private)
+        return None
+
+    @property
+    def branch(self) -> str | None:
+        """The branch that commits may move. In a linked worktree, never one that another checkout has."""
+        head = _text(self.private / "HEAD")
+        others = [self.common, *self.common.glob("worktrees/*")] if self.private != self.common else []
+        if any(_text(folder / "HEAD") == head for folder in others if folder != self.private):
+            return None
+        return (
+            head.removeprefix("ref: ") if head.startswith("ref: refs/heads/") and ".." not in head else None
+        )
+
+    def writable(self, branch: str | None) -> list[Path]:
+        if self.private == self.common:
+            return [self.private]
+        paths = [self.private, self.common / "objects", self.common / "lfs"]
+        if branch:
+            # Git locks a ref by creating a file beside it, and removes the folder when it packs refs.
+            for folder in ((self.common / branch).parent, (self.common / "logs" / branch).parent):
+                folder.mkdir(parents=True, exist_ok=True)
+                paths.append(folder)
+        return paths
+
+    def protected(self, branch: str | None) -> list[Path]:
+        folders = [self.private, self.common, *_submodules(self.private)]
+        paths = [folder / name for folder in folders for name in CONTROL_FILES]
+        paths += [
+            (self.top / Path(p).expanduser()).resolve()
+            for p in HOOKS_PATH.findall(_text(self.common / "config"))
+        ]
+        paths.append(self.common / "worktrees")
+        if self.private != self.top / ".git":
+            paths.append(self.top / ".git")
+        if self.private != self.common and branch:
+            own = self.common / branch
+            paths += [ref for ref in own.parent.iterdir() if ref != own and ref.suffix != ".lock"]
+        return paths
+
+
+def _submodules(git_folder: Path) -> list[Path]:
+    found: list[Path] = []
+    pending = [git_folder / "modules"]
+    while pending:
+        folder = pending.pop()
+        if (folder / "HEAD").is_file():
+            found.append(folder)
+            pending.append(folder / "modules")
+        elif folder.is_dir() and not folder.is_symlink():
+            pending.extend(folder.iterdir())
+    return found
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace").strip() if path.is_file() else ""

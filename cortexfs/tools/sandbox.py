@@ -1,0 +1,148 @@
+"""Runs shell commands within a `Confinement`: under bubblewrap on Linux, under Seatbelt on macOS."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from cortexfs.errors import CortexError
+from cortexfs.tools.confinement import Confinement
+from cortexfs.tools.processes import Child, Finished, Processes, probe
+from cortexfs.tools.sandbox_profiles import ISOLATION, SEATBELT, bubblewrap, seatbelt
+
+MACOS = sys.platform == "darwin"
+
+
+def problem() -> str | None:
+    """Why commands cannot be sandboxed on this machine, with the way out. None when they can."""
+    program = SEATBELT if MACOS else shutil.which("bwrap")
+    if program is None:
+        return "bubblewrap is not installed. Install the package `bubblewrap`; until then each command asks."
+    return _try(program)
+
+
+@cache
+def _try(program: str) -> str | None:
+    options = ["-p", "(version 1)(allow default)"] if MACOS else [*ISOLATION, "--unshare-net"]
+    if complaint := probe([program, *options, "true"]):
+        return (
+            f"{program} does not work here ({complaint}). Until it may confine processes, each command asks."
+        )
+    return None
+
+
+def shell(line: str) -> list[str]:
+    return [shutil.which("bash") or "/bin/sh", "-c", line]
+
+
+class Sandbox:
+    """What the commands of one owner share: their temporary files and their loopback network."""
+
+    def __init__(self, processes: Processes, owner: str) -> None:
+        import tempfile
+
+        self._processes = processes
+        self._owner = owner
+        self.scratch = Path(tempfile.mkdtemp(prefix="cortexfs-")).resolve()
+        self._network: tuple[Child, str] | None = None
+
+    @staticmethod
+    def of(processes: Processes, owner: str) -> "Sandbox":
+        return processes.resource(owner, Sandbox, lambda: Sandbox(processes, owner))
+
+    def wrap(self, confinement: Confinement, line: str, cwd: Path) -> list[str]:
+        command = ["env", f"TMPDIR={self.scratch}", *shell(line)]
+        confinement = replace(confinement, writable=(*confinement.writable, self.scratch))
+        if MACOS:
+            return [*seatbelt(confinement), *command]
+        if repository := confinement.repository:
+            _make_mount_points(confinement, repository.common)
+        enter: list[str] = []
+        isolate = [] if confinement.network else ["--unshare-net"]
+        if isolate and self._network and not self._network[0].ended.done():
+            enter, isolate = ["nsenter", "-t", self._network[1], "-U", "-n", "--preserve-credentials"], []
+        program = shutil.which("bwrap") or "bwrap"
+        options = bubblewrap(confinement, self.scratch, _programs())
+        return [*enter, program, *options, *isolate, "--chdir", str(cwd.resolve()), "--", *command]
+
+    async def share_network(self) -> None:
+        """Hold one network open for all later commands, so that they reach a server in the background."""
+        if MACOS or self._network or not shutil.which("nsenter"):
+            return
+        # A --dev mount would nest a second user namespace, from which the network could not be joined.
+        hold = [
+            "bwrap",
+            "--unshare-user",
+            "--unshare-net",
+            "--dev-bind",
+            "/",
+            "/",
+            "sh",
+            "-c",
+            "echo $$; exec cat",
+        ]
+        holder = await self._processes.start(hold, owner=self._owner, cwd=self.scratch)
+        pid = (await holder.stdout.readline()).decode().strip()
+        if not pid:
+            complaint = (await holder.stderr.read()).decode(errors="replace")
+            raise CortexError(f"Cannot set up the sandbox's network: {complaint}")
+        self._network = holder, pid
+
+    async def close(self) -> None:
+        # What a command made undeletable stays for the system to clear, like any temporary file.
+        await asyncio.to_thread(shutil.rmtree, self.scratch, ignore_errors=True)
+
+
+def undo_redirects(confinement: Confinement | None) -> None:
+    """Remove a `commondir` planted in `.git`, which would make Git take its hooks and config from elsewhere.
+
+    A mount cannot guard a name that does not exist yet, and Git never writes this one there itself.
+    """
+    repository = confinement.repository if confinement else None
+    if repository and repository.private == repository.common:
+        planted = repository.common / "commondir"
+        if planted.is_file() or planted.is_symlink():
+            planted.unlink()
+
+
+def confined(
+    confinement: Confinement | None, processes: Processes, line: str, *, owner: str, cwd: Path
+) -> list[str]:
+    """How to run a command that the user configured: in the sandbox where there is one, else plainly."""
+    if confinement and problem() is None:
+        return Sandbox.of(processes, owner).wrap(confinement, line, cwd)
+    return shell(line)
+
+
+async def run_confined(
+    confinement: Confinement | None,
+    processes: Processes,
+    line: str,
+    *,
+    owner: str,
+    cwd: Path,
+    timeout: float | None,
+    env: Mapping[str, str] | None = None,
+) -> Finished:
+    command = confined(confinement, processes, line, owner=owner, cwd=cwd)
+    try:
+        return await processes.run(command, owner=owner, cwd=cwd, timeout=timeout, env=env)
+    finally:
+        undo_redirects(confinement)
+
+
+def _make_mount_points(confinement: Confinement, git_folder: Path) -> None:
+    if (git_folder / "hooks") in confinement.protected and not os.path.lexists(git_folder / "hooks"):
+        (git_folder / "hooks").mkdir()
+
+
+def _programs() -> list[Path]:
+    """Installations that commands need even when they lie in a folder which the sandbox replaces."""
+    folders = [Path(folder) for folder in os.get_exec_path() if folder.startswith("/")]
+    prefixes = [folder.parent for folder in folders if (folder.parent / "lib").is_dir()]
+    ours = [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent]
+    return [*folders, *prefixes, *ours, Path("/etc/resolv.conf").resolve(), Path("/run/current-system")]

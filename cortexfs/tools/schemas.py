@@ -1,0 +1,35 @@
+"""JSON Schemas of argument types, in the plain form that every provider accepts."""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+
+
+@cache
+def schema_of(arguments: type) -> dict[str, Any]:
+    (root,), components = msgspec.json.schema_components([arguments], ref_template="{name}")
+    for component in components.values():
+        # These come from class names and docstrings, which are written for programmers.
+        component.pop("title", None)
+        component.pop("description", None)
+    schema: dict[str, Any] = _inline(root, components)
+    return schema
+
+
+def _inline(node: Any, components: dict[str, Any]) -> Any:
+    """Replace references by what they name, and "X or null" by X: an optional argument is left out."""
+    if isinstance(node, list):
+        return [_inline(item, components) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: value for key, value in node.items() if not (key == "default" and value is None)}
+    if "$ref" in node:
+        return _inline(components[node.pop("$ref")] | node, components)
+    choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
+    if len(choices) == 1:
+        del node["anyOf"]
+        return _inline(choices[0] | node, components)
+    if isinstance(values := node.get("enum"), list) and all(isinstance(value, str) for value in values):
+        node["type"] = "string"
+    return {key: _inline(value, components) for key, value in node.items()}

@@ -1,0 +1,227 @@
+"""Glob and Grep. They skip what Git ignores, follow no link, and leave out what rules withhold."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError
+from cortexfs.tools.file_tools import clip, is_binary, text_lines
+from cortexfs.tools.safe_files import read_file
+
+if TYPE_CHECKING:
+    import regex
+    from pathspec import GitIgnoreSpec
+
+SECONDS = 20
+MOST_FILES = 500
+MOST_ALTERNATIVES = 256
+TOO_SLOW = f"The search took more than {SECONDS} seconds. Narrow the path, or simplify the pattern."
+
+Folder = Annotated[str, Meta(description="Where to look. The workspace, if left out.")]
+Count = Annotated[int, Meta(ge=0, le=100)]
+
+
+class Glob(Arguments, frozen=True):
+    pattern: Annotated[str, Meta(min_length=1, max_length=1000, description="Such as src/**/*.{ts,tsx}")]
+    path: Folder = "."
+
+
+class Grep(Arguments, frozen=True):
+    pattern: Annotated[
+        str, Meta(min_length=1, max_length=10_000, description="A regular expression, for one line.")
+    ]
+    path: Folder = "."
+    glob: Annotated[str, Meta(max_length=1000, description="Only files that match, such as *.py")] = ""
+    output_mode: Literal["content", "files_with_matches", "count"] = "content"
+    ignore_case: bool = msgspec.field(default=False, name="-i")
+    before: Count = msgspec.field(default=0, name="-B")
+    after: Count = msgspec.field(default=0, name="-A")
+    around: Count = msgspec.field(default=0, name="-C")
+    head_limit: Annotated[int, Meta(ge=1, le=10_000)] = 250
+
+
+class Walk:
+    def __init__(self, tool: str, context: ToolContext) -> None:
+        self.root = context.accesses[0].target
+        self._tool = tool
+        self._gate = context.gate
+        self._workspace = f"{context.site.workspace}/"
+        self._deadline = time.monotonic() + SECONDS
+
+    def seconds_left(self) -> float:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    def shown(self, path: str) -> str:
+        return path.removeprefix(self._workspace)
+
+    def files(self, pattern: str) -> Iterator[str]:
+        if not os.path.exists(self.root):
+            raise ToolError(f"{self.root} does not exist.")
+        if not os.path.isdir(self.root):
+            return iter([self.root])
+        wanted = _file_filter(pattern)
+        return (
+            path
+            for path in self._below(self.root, self._inherited())
+            if wanted(os.path.relpath(path, self.root))
+        )
+
+    def _inherited(self) -> list[tuple[str, "GitIgnoreSpec"]]:
+        """What folders above the root ignore, unless that is the root itself: it was asked for by name."""
+        above = [
+            str(folder)
+            for folder in reversed(Path(self.root).parents)
+            if f"{folder}/".startswith(self._workspace)
+        ]
+        ignores = [entry for folder in above for entry in _ignores_in(folder)]
+        return [] if _is_ignored(f"{self.root}/", ignores) else ignores
+
+    def _below(self, root: str, inherited: list[tuple[str, "GitIgnoreSpec"]]) -> Iterator[str]:
+        ignores_by_folder = {root: inherited}
+        for folder, folders, names in os.walk(root):
+            self.seconds_left()
+            ignores = ignores_by_folder.pop(folder) + (_ignores_in(folder) if ".gitignore" in names else [])
+            folders[:] = [name for name in sorted(folders) if self._takes(folder, name, "/", ignores)]
+            ignores_by_folder.update((os.path.join(folder, name), ignores) for name in folders)
+            yield from (
+                os.path.join(folder, name) for name in sorted(names) if self._takes(folder, name, "", ignores)
+            )
+
+    def _takes(self, folder: str, name: str, slash: str, ignores: list[tuple[str, "GitIgnoreSpec"]]) -> bool:
+        path = os.path.join(folder, name)
+        if name == ".git" or _is_ignored(path + slash, ignores):
+            return False
+        return self._gate.may_search(self._tool, path, self.root)
+
+
+def _ignores_in(folder: str) -> list[tuple[str, "GitIgnoreSpec"]]:
+    from pathspec import GitIgnoreSpec
+
+    file = Path(folder, ".gitignore")
+    if file.is_symlink() or not file.is_file():
+        return []
+    try:
+        return [(folder, GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "replace").splitlines()))]
+    except ValueError:
+        return []  # Git passes over a malformed line. Ignoring nothing errs towards showing too much.
+
+
+def _is_ignored(path: str, ignores: list[tuple[str, "GitIgnoreSpec"]]) -> bool:
+    verdicts = (spec.check_file(path[len(folder) + 1 :]).include for folder, spec in reversed(ignores))
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _file_filter(pattern: str) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    patterns = [pattern.removeprefix("./") or "*"]
+    while braces := re.search(r"\{([^{}]*)\}", patterns[0]):
+        first = patterns.pop(0)
+        patterns += [
+            first[: braces.start()] + choice + first[braces.end() :] for choice in braces[1].split(",")
+        ]
+        if len(patterns) > MOST_ALTERNATIVES:
+            raise ToolError(f"The pattern has more than {MOST_ALTERNATIVES} alternatives.")
+    if any(one.count("*") > 8 for one in patterns):
+        raise ToolError("The pattern has more than 8 stars.")
+    try:
+        return GitIgnoreSpec.from_lines(["*", *patterns] if pattern.startswith("!") else patterns).match_file
+    except ValueError as error:
+        raise ToolError(f"The pattern is not valid: {error}") from error
+
+
+async def _listing(lines: Callable[[], Iterator[str]], limit: int) -> str:
+    try:
+        found = await asyncio.to_thread(lambda: list(islice(lines(), limit + 1)))
+    except TimeoutError:
+        raise ToolError(TOO_SLOW) from None
+    if len(found) > limit:
+        found[limit] = f"[Only the first {limit} are shown. Narrow the search.]"
+    return "\n".join(found) or "Nothing matches."
+
+
+def _split(arguments: Glob) -> tuple[str, str]:
+    """Move the folders that a pattern begins with into the path, where permissions see them."""
+    folder = os.path.dirname(re.split(r"[*?\[{]", arguments.pattern)[0])
+    rest = arguments.pattern[len(folder) :]
+    return os.path.join(arguments.path, os.path.expanduser(folder)), rest
+
+
+async def glob(arguments: Glob, context: ToolContext) -> str:
+    walk = Walk("Glob", context)
+    return await _listing(lambda: map(walk.shown, walk.files(_split(arguments)[1])), MOST_FILES)
+
+
+async def grep(arguments: Grep, context: ToolContext) -> str:
+    import regex
+
+    if any(int(count) > 1000 for count in re.findall(r"\{(\d{1,12})", arguments.pattern)):
+        raise ToolError("The pattern repeats something more than 1,000 times.")
+    try:
+        pattern = regex.compile(
+            arguments.pattern, regex.MULTILINE | (regex.IGNORECASE if arguments.ignore_case else 0)
+        )
+    except (regex.error, RecursionError) as error:
+        raise ToolError(f"The pattern is not a valid regular expression: {error}") from error
+    walk = Walk("Grep", context)
+
+    def lines() -> Iterator[str]:
+        for path in walk.files(arguments.glob):
+            yield from _grep_file(path, pattern, arguments, walk, context)
+
+    return await _listing(lines, arguments.head_limit)
+
+
+def _grep_file(
+    path: str, pattern: "regex.Pattern[str]", arguments: Grep, walk: Walk, context: ToolContext
+) -> Iterator[str]:
+    try:
+        data = read_file(path)
+    except (OSError, ToolError):
+        if path == walk.root:
+            raise
+        return  # A link, a device, a huge or unreadable file: like a binary one, it is not searched.
+    lines = [] if is_binary(data) else text_lines(data, context)
+    if not pattern.search("\n".join(lines), timeout=walk.seconds_left(), concurrent=True):
+        return
+    hits = {index for index, line in enumerate(lines) if pattern.search(line, timeout=walk.seconds_left())}
+    name = walk.shown(path)
+    if hits and arguments.output_mode != "content":
+        yield f"{name}:{len(hits)}" if arguments.output_mode == "count" else name
+        return
+    before, after = arguments.before or arguments.around, arguments.after or arguments.around
+    for index in sorted(
+        {near for hit in hits for near in range(max(hit - before, 0), min(hit + after + 1, len(lines)))}
+    ):
+        mark = ":" if index in hits else "-"
+        yield f"{name}{mark}{index + 1}{mark}{clip(lines[index], 500)}"
+
+
+GLOB = Tool(
+    "Glob",
+    "List files whose path matches a pattern. A pattern without a slash matches at any depth. "
+    "Skips what Git ignores.",
+    Glob,
+    glob,
+    lambda arguments: [Access("read", _split(arguments)[0])],
+    read_only=True,
+)
+GREP = Tool(
+    "Grep",
+    "Search the contents of files. -i ignores case; -A, -B and -C add lines of context. "
+    "Skips what Git ignores.",
+    Grep,
+    grep,
+    lambda arguments: [Access("read", arguments.path)],
+    read_only=True,
+)

@@ -1,0 +1,202 @@
+"""Bash, and the two tools that look after its background commands."""
+
+import asyncio
+import os
+from typing import Annotated
+
+from msgspec import Meta
+
+from cortexfs.record.secrets import MASK
+from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError, ToolResult
+from cortexfs.tools.capture import MOST_BYTES, Capture
+from cortexfs.tools.confinement import Confinement
+from cortexfs.tools.events import ProcessBackgrounded
+from cortexfs.tools.processes import Child
+from cortexfs.tools.sandbox import Sandbox, shell, undo_redirects
+
+LONGEST_COMMAND = 120_000
+MOST_JOBS = 16
+RECORD_EVERY_SECONDS = 1.0
+UNATTENDED = (("GIT_TERMINAL_PROMPT", "0"), ("GIT_EDITOR", "true"), ("GIT_PAGER", "cat"), ("PAGER", "cat"))
+SANDBOX_SIGNS = (
+    "Read-only file system",
+    "Network is unreachable",
+    "resolve host",
+    "name resolution",
+    "not permitted",
+)
+SANDBOX_HINT = (
+    "[The sandbox may be the cause: it allows writes only in the workspace and $TMPDIR, "
+    "and by default no network. If there is no other way, set unsandboxed to ask the user.]"
+)
+
+Milliseconds = Annotated[int, Meta(ge=0, le=3_600_000, description="In milliseconds.")]
+
+
+class Bash(Arguments, frozen=True):
+    command: Annotated[str, Meta(min_length=1)]
+    timeout: Milliseconds = 120_000
+    run_in_background: Annotated[bool, Meta(description="For servers and watchers. No timeout applies.")] = (
+        False
+    )
+    unsandboxed: Annotated[bool, Meta(description="Ask the user to let it run outside the sandbox.")] = False
+
+
+class BashOutput(Arguments, frozen=True):
+    bash_id: str
+    timeout: Milliseconds = 0
+
+
+class KillShell(Arguments, frozen=True):
+    shell_id: str
+
+
+class Job:
+    """A started command, whose output is recorded while it runs."""
+
+    def __init__(self, child: Child, capture: Capture, confinement: Confinement | None) -> None:
+        self._child = child
+        self._capture = capture
+        self._confinement = confinement
+        self.watcher = asyncio.create_task(self._watch())
+
+    async def stop(self) -> None:
+        self._child.release()
+        await asyncio.shield(self.watcher)
+
+    async def wait(self, seconds: float) -> bool:
+        return bool((await asyncio.wait([self.watcher], timeout=seconds))[0])
+
+    def report(self, ending: str | None = None) -> ToolResult:
+        output = self._capture.take().rstrip("\n")
+        code = self.watcher.result() if self.watcher.done() else None
+        if self._capture.overflowed:
+            ending = f"Stopped: it printed more than {MOST_BYTES >> 20} MiB."
+        elif ending is None and (code != 0 or not output):
+            ending = "Still running." if code is None else f"Exit code {code}."
+        lines = [output, f"[{ending}]" if ending else ""]
+        if code and self._confinement and any(sign in output for sign in SANDBOX_SIGNS):
+            lines.append(SANDBOX_HINT)
+        return ToolResult("\n".join(filter(None, lines)), is_error=bool(code) or self._capture.overflowed)
+
+    async def _watch(self) -> int:
+        try:
+            while not (await asyncio.wait([self._child.ended], timeout=RECORD_EVERY_SECONDS))[0]:
+                self._capture.record()
+                if self._capture.overflowed:
+                    self._child.release()
+        finally:
+            await self._child.stop()
+            undo_redirects(self._confinement)
+        code = await self._child.wait()
+        self._capture.finish(code)
+        return code
+
+
+class Jobs:
+    """A session's background commands."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, Job] = {}
+
+    @staticmethod
+    def of(context: ToolContext) -> "Jobs":
+        return context.processes.resource(context.log.session, Jobs, Jobs)
+
+    def find(self, id: str) -> Job:
+        if id not in self.by_id:
+            raise ToolError(
+                f"There is no background command {id}. Such commands end when your work ends or restarts."
+            )
+        return self.by_id[id]
+
+    async def close(self) -> None:
+        # The only failure here is that of the record, which the store keeps and raises at the next write.
+        await asyncio.gather(*(job.stop() for job in self.by_id.values()), return_exceptions=True)
+
+
+async def bash(arguments: Bash, context: ToolContext) -> ToolResult:
+    if len(arguments.command.encode()) > LONGEST_COMMAND:
+        raise ToolError(
+            f"The command is longer than {LONGEST_COMMAND:,} bytes. Write a script, and run that."
+        )
+    if MASK in arguments.command:
+        raise ToolError(f"The command was not run: {MASK} stands for a secret that you cannot see or use.")
+    if arguments.run_in_background:
+        return await _in_background(arguments, context)
+    job = await _start(arguments, context)
+    seconds = (arguments.timeout or 120_000) / 1000
+    try:
+        in_time = await job.wait(seconds)
+    finally:
+        await job.stop()
+    if in_time:
+        return job.report()
+    return ToolResult(job.report(f"Timed out after {seconds:g} s.").text, is_error=True)
+
+
+async def _in_background(arguments: Bash, context: ToolContext) -> ToolResult:
+    jobs, log = Jobs.of(context), context.log
+    if sum(not job.watcher.done() for job in jobs.by_id.values()) >= MOST_JOBS:
+        raise ToolError(
+            f"{MOST_JOBS} commands are already running in the background. Stop one with KillShell."
+        )
+    id = f"bash_{os.urandom(3).hex()}"
+    jobs.by_id[id] = await _start(arguments, context)
+    started = ProcessBackgrounded(log.session, log.run, context.call_id)
+    return ToolResult(
+        f"Running in the background as {id}. Read its output with BashOutput.", events=(started,)
+    )
+
+
+async def _start(arguments: Bash, context: ToolContext) -> Job:
+    site, owner = context.site, context.log.session
+    env = {**dict(UNATTENDED), **site.env}
+    if "CORTEX_TASK_PROJECT" in env:
+        from cortexfs.tools.task_relay import TaskRelay
+
+        env |= await TaskRelay.of(context).environment()
+    command = shell(arguments.command)
+    confinement = context.gate.confinement() if context.sandboxed else None
+    if confinement:
+        sandbox = Sandbox.of(context.processes, owner)
+        if arguments.run_in_background and not confinement.network:
+            await sandbox.share_network()
+        command = sandbox.wrap(confinement, arguments.command, site.directory)
+    capture = Capture(context.log, context.call_id)
+    child = await context.processes.start(
+        command, owner=owner, cwd=site.directory, env=env, on_output=capture.feed
+    )
+    child.stdin.close()
+    return Job(child, capture, confinement)
+
+
+async def bash_output(arguments: BashOutput, context: ToolContext) -> ToolResult:
+    job = Jobs.of(context).find(arguments.bash_id)
+    ended = await job.wait(arguments.timeout / 1000)
+    return job.report(f"Exit code {job.watcher.result()}." if ended else None)
+
+
+async def kill_shell(arguments: KillShell, context: ToolContext) -> str:
+    job = Jobs.of(context).find(arguments.shell_id)
+    await job.stop()
+    return job.report("Stopped.").text
+
+
+BASH = Tool(
+    "Bash",
+    "Run a shell command in the workspace, with no input. Each call starts afresh there, "
+    "and all that it starts ends with it: use run_in_background, not &, for what must keep running. "
+    "Put temporary files in $TMPDIR.",
+    Bash,
+    bash,
+    lambda arguments: [Access("command", arguments.command, arguments.unsandboxed)],
+)
+BASH_OUTPUT = Tool(
+    "BashOutput",
+    "Get the new output of a background command, after waiting up to timeout for it to end.",
+    BashOutput,
+    bash_output,
+    read_only=True,
+)
+KILL_SHELL = Tool("KillShell", "Stop a background command.", KillShell, kill_shell)

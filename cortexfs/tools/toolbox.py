@@ -1,0 +1,198 @@
+"""The tools of one turn, and the path that every call takes: authorize, record, run, mask, bound, record."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cortexfs.config.settings import Settings
+from cortexfs.errors import CortexError, CostLimitError, NeedsPersonError, RecordingError
+from cortexfs.record.conversation import Authorization
+from cortexfs.record.log import SessionLog
+from cortexfs.record.messages import ToolCall, ToolMessage
+from cortexfs.tools.base import Tool, ToolContext, ToolError, ToolResult
+from cortexfs.tools.catalog import Catalog
+from cortexfs.tools.permissions import Decision, Gate
+from cortexfs.tools.processes import Processes
+from cortexfs.tools.sandbox import Sandbox
+
+INTERRUPTED = (
+    "This call was interrupted before it gave a result, and was not run again. "
+    "It may have had all, some or none of its effect: check before you repeat it."
+)
+STOPS_THE_TURN = (RecordingError, NeedsPersonError, CostLimitError)
+LONGEST_ARGUMENTS = 16 << 20
+SUMMARY_LENGTH = 200
+
+
+class Toolbox:
+    def __init__(
+        self,
+        gate: Gate,
+        log: SessionLog,
+        processes: Processes,
+        settings: Settings,
+        extra: Iterable[Tool[Any]] = (),
+        remove: Collection[str] = (),
+        *,
+        standard: bool = True,
+        defer: bool = True,
+    ) -> None:
+        """Without `standard` it holds only `extra`. Without `defer` no group is hidden."""
+        self.gate = gate
+        self._context = ToolContext("", gate.site, log, gate, processes, settings)
+        self._extra = tuple(extra)
+        self._remove = remove
+        self._catalog = Catalog(self._context, self._extra, remove, standard=standard, defer=defer)
+
+    def for_program(self, *, standard: bool = False, remove: Collection[str] = ()) -> "Toolbox":
+        """The same tools as an agent program gets them: it brings its own, and hides tools in its own way."""
+        base, removed = self._context, (*self._remove, *remove)
+        return Toolbox(
+            self.gate,
+            base.log,
+            base.processes,
+            base.settings,
+            self._extra,
+            removed,
+            standard=standard,
+            defer=False,
+        )
+
+    async def open(self) -> None:
+        """Connect the MCP servers whose tools are to be shown. Call it before `visible`."""
+        await self._catalog.open()
+
+    @property
+    def visible(self) -> tuple[Tool[Any], ...]:
+        """The same object until a group is expanded, so that its encoding can be kept."""
+        return self._catalog.visible
+
+    async def call_all(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        """Run the calls of one reply. Neighbours that cannot disturb each other run together."""
+        if len(calls) == 1:
+            return [await self.call(calls[0])]
+        results: list[ToolResult] = []
+        for together, batch in groupby(calls, self._runs_beside_others):
+            if together:
+                results += await self._call_together(list(batch))
+            else:
+                results += [await self.call(call) for call in batch]
+        return results
+
+    async def call(self, call: ToolCall) -> ToolResult:
+        """Run one call and record its result. A call that once started is never run again."""
+        log = self._context.log
+        if log.was_started(call):
+            return self._record(call, ToolResult(INTERRUPTED, is_error=True))
+        try:
+            tool = self._catalog.find(call.name)
+            arguments = _parse(tool, call.arguments)
+            decision = await self.gate.authorize(
+                tool.name, tool.access(arguments) if tool.access else (), scratch=self._scratch()
+            )
+        except STOPS_THE_TURN:
+            raise
+        except (ToolError, CortexError, OSError) as error:
+            log.start_tool(call, "", None)
+            return self._record(call, _failure(error))
+        if decision.allowed and not tool.read_only and self.gate.site.before_write:
+            await self.gate.site.before_write()
+        log.start_tool(call, self._summary(decision), _authorization(decision))
+        if not decision.allowed:
+            return self._record(call, ToolResult(f"Permission denied. {decision.reason}", is_error=True))
+        if not tool.read_only:
+            await log.tree.sync()
+        return self._record(call, await self._run(tool, arguments, call, decision), tool.limit)
+
+    async def _run(
+        self, tool: Tool[Any], arguments: object, call: ToolCall, decision: Decision
+    ) -> ToolResult:
+        context = replace(
+            self._context, call_id=call.id, accesses=decision.accesses, sandboxed=decision.sandboxed
+        )
+        try:
+            result = await tool.run(arguments, context)
+        except STOPS_THE_TURN:
+            raise
+        except (ToolError, CortexError, OSError) as error:
+            return _failure(error)
+        return ToolResult(result) if isinstance(result, str) else result
+
+    def _record(self, call: ToolCall, result: ToolResult, limit: int = Tool.limit) -> ToolResult:
+        log = self._context.log
+        whole = self._clean(result.text)
+        text = shorten(whole, limit)
+        original = result.original
+        if original is None and text is not whole:
+            original = result.text.encode(errors="replace")
+        pictures = tuple(
+            log.attach(call.name, picture.media_type, picture.data) for picture in result.pictures
+        )
+        chunks = log.tree.bodies.put_chunks(original) if original else ()
+        log.add(ToolMessage(call.id, text, result.is_error, chunks, pictures), *result.events)
+        return result if text is result.text else replace(result, text=text)
+
+    def _scratch(self) -> Path | None:
+        sandbox: Sandbox | None = self._context.processes.held(self._context.log.session, Sandbox)
+        return sandbox.scratch if sandbox else None
+
+    def _clean(self, text: str) -> str:
+        # A file's name may hold bytes that are not UTF-8, which JSON cannot carry.
+        return self._context.log.tree.secrets.mask(
+            text if text.isascii() else text.encode(errors="replace").decode()
+        )
+
+    def _summary(self, decision: Decision) -> str:
+        targets = " ".join(access.target for access in decision.accesses if access.kind != "external")
+        return " ".join(
+            self._clean(targets.removeprefix(f"{self.gate.site.workspace}/"))[:SUMMARY_LENGTH].split()
+        )
+
+    def _runs_beside_others(self, call: ToolCall) -> bool:
+        return any(tool.name == call.name and (tool.read_only or tool.concurrent) for tool in self.visible)
+
+    async def _call_together(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        tasks = [asyncio.ensure_future(self.call(call)) for call in calls]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def _parse(tool: Tool[Any], arguments: str) -> Any:
+    if len(arguments) > LONGEST_ARGUMENTS:
+        raise ToolError(f"The arguments of {tool.name} are longer than {LONGEST_ARGUMENTS:,} characters.")
+    try:
+        # Not strict: small models write numbers and booleans as strings.
+        return msgspec.json.decode(arguments.strip() or "{}", type=tool.arguments, strict=False)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise ToolError(f"The arguments of {tool.name} are not valid: {error}") from error
+
+
+def _failure(error: Exception) -> ToolResult:
+    if isinstance(error, OSError) and error.strerror:
+        return ToolResult(f"{error.strerror}: {error.filename}" if error.filename else error.strerror, True)
+    return ToolResult(str(error), is_error=True)
+
+
+def _authorization(decision: Decision) -> Authorization:
+    capabilities = sorted(
+        {access.kind for access in decision.accesses} | ({"sandbox"} if decision.sandboxed else set())
+    )
+    return Authorization(
+        "allow" if decision.allowed else "deny", decision.by, decision.profile, tuple(capabilities)
+    )
