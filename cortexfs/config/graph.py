@@ -101,14 +101,14 @@ def _unreviewed_ending(review: Transition, transitions: Sequence[Transition]) ->
 
 
 def _can_end(edges: Sequence[Transition]) -> bool:
+    tried = next((edges[: index + 1] for index, edge in enumerate(edges) if _always_decides(edge)), edges)
+    return can_fall_through(tried) or any(not edge.targets for edge in tried)
+
+
+def can_fall_through(edges: Sequence[Transition]) -> bool:
+    """Whether it can happen that none of the transitions that leave a step matches."""
     conditions = [edge.condition for edge in edges]
-    for edge in edges:
-        if not edge.targets:
-            return True
-        if _always_decides(edge):
-            return False
-    return not any(
-        isinstance(condition, OutputContains)
-        and OutputNotContains(condition.pattern, condition.scope) in conditions
-        for condition in conditions
+    opposites = (
+        OutputNotContains(each.pattern, each.scope) for each in conditions if isinstance(each, OutputContains)
     )
+    return not any(map(_always_decides, edges)) and not any(each in conditions for each in opposites)

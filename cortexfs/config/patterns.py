@@ -12,13 +12,13 @@ TIMEOUT_SECONDS = 1.0
 _JAVASCRIPT = r"\\k<(\w+)>|\\u\{([0-9a-fA-F]{1,6})\}|(\[\^\])|\\."
 
 
-def search(pattern: str, text: str) -> bool:
-    """Whether the pattern matches anywhere. `^` and `$` match at lines."""
+def search(pattern: str, text: str, *, multiline: bool = True) -> bool:
+    """Whether the pattern matches anywhere. With `multiline`, `^` and `$` match at lines."""
     import regex
 
-    lines = text.replace("\r\n", "\n")
+    subject, flags = (text.replace("\r\n", "\n"), regex.MULTILINE) if multiline else (text, 0)
     try:
-        return regex.search(_translate(pattern), lines, regex.MULTILINE, timeout=TIMEOUT_SECONDS) is not None
+        return regex.search(_translate(pattern), subject, flags, timeout=TIMEOUT_SECONDS) is not None
     except (TimeoutError, MemoryError):
         raise CortexError(
             f"The pattern {pattern} found no answer within {TIMEOUT_SECONDS:g} s. "

@@ -9,7 +9,7 @@ from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, suggestion
 from cortexfs.config.prompt_syntax import PromptFile, Section, Span, parse, split
 from cortexfs.config.reading import Reading
-from cortexfs.config.source import MAX_FILE_BYTES
+from cortexfs.config.source import MAX_FILE_BYTES, Source
 
 FOLDERS = {
     "directive": "prompts/directives",
@@ -55,6 +55,16 @@ def load_prompt(reading: Reading, path: str) -> str | None:
     while base := (chain[-1].variables or {}).get("extends"):
         chain.append(_base(reading, chain, base))
     return _Expansion(chain, reading.problems).text().strip()
+
+
+def prompt_problems(source: Source, path: str) -> list[Problem]:
+    """What is wrong with a prompt file in itself."""
+    reading = Reading(source)
+    try:
+        load_prompt(reading, path)
+    except InvalidError as error:
+        return list(error.problems)
+    return reading.problems
 
 
 def _inside_prompts(folder: str, name: str) -> str | None:

@@ -6,9 +6,8 @@ from contextlib import aclosing
 from typing import Any
 
 from cortexfs.config.library import Config, Library, Loaded, problems_of
-from cortexfs.config.problems import InvalidError, Problem, errors_in
-from cortexfs.config.prompts import load_prompt
-from cortexfs.config.reading import Reading
+from cortexfs.config.problems import Problem, errors_in
+from cortexfs.config.prompts import prompt_problems
 from cortexfs.config.watching import Watcher, scan
 from cortexfs.home.history import History
 from cortexfs.home.model import Shape
@@ -50,7 +49,7 @@ async def keep_current(config: Config, on_reload: OnReload, *, resident: bool) -
         library = config.current = config.current.after(changed)
         notice, broken = await asyncio.to_thread(judge, library, changed, held)
         held = broken
-        await commit_edits(library, notice.loaded, f"Edit {_listed(notice.loaded)}")
+        await _commit(library, notice.loaded, f"Edit {_listed(notice.loaded)}")
         if (pending := on_reload(notice)) is not None:
             await pending
 
@@ -69,7 +68,11 @@ def judge(library: Library, changed: Collection[str], held: Collection[str] = ()
     broken = {path for each in affected for path in _to_blame(each, edited)}
     used = {path for each in affected for path in each.files}
     for path in sorted(edited - used):
-        found = _prompt_problems(library, path)
+        found = (
+            prompt_problems(library.source, path)
+            if path.startswith("prompts/") and path.endswith(".md")
+            else []
+        )
         problems += found if path in changed else []
         broken |= {path} if errors_in(found) else set()
     return Reload(
@@ -87,17 +90,7 @@ def _to_blame(loaded: Loaded[Any], edited: set[str]) -> set[str]:
     return edited.intersection(causes)
 
 
-def _prompt_problems(library: Library, path: str) -> list[Problem]:
-    reading = Reading(library.source)
-    try:
-        if path.startswith("prompts/") and path.endswith(".md"):
-            load_prompt(reading, path)
-    except InvalidError as error:
-        return list(error.problems)
-    return reading.problems
-
-
-async def commit_edits(library: Library, paths: Collection[str], message: str) -> None:
+async def _commit(library: Library, paths: Collection[str], message: str) -> None:
     home = library.source.home
     if shared := [home.root / path for path in paths if not path.endswith(".local.json")]:
         await History(home, library.holds_secret).commit(shared, message)

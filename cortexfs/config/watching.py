@@ -4,9 +4,10 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cortexfs.home.paths import Home
 
@@ -15,7 +16,7 @@ LOG = logging.getLogger(__name__)
 QUIET_SECONDS = 0.3
 _LONGEST_DELAY = 3.0
 """A program that never stops writing here must not hold every reload back."""
-_RESCAN_SECONDS = 10.0
+_RESCAN_MS = 10_000
 _POLL_SECONDS = 1.0
 _WATCHED = ("config", "prompts", "plugins")
 _IGNORED_FOLDERS = ("__pycache__", "node_modules")
@@ -82,26 +83,20 @@ class Watcher:
     async def changes(self, last: Scan) -> AsyncGenerator[set[str], None]:
         """The files that changed, once they have been left alone for a moment."""
         while True:
-            folders, stop = last.folders, asyncio.Event()
-            listener = asyncio.create_task(self._listen(folders, stop))
+            folders = last.folders
+            listener = asyncio.create_task(self._listen(folders))
             try:
                 while last.folders == folders:
-                    now = await self._settled_scan(last)
+                    now = await self._settled_scan()
                     changed, last = now.changed_since(last), now
                     if changed:
                         yield changed
             finally:
-                stop.set()
-                await listener
+                listener.cancel()
+                await asyncio.wait([listener])
 
-    async def _settled_scan(self, last: Scan) -> Scan:
-        try:
-            async with asyncio.timeout(_RESCAN_SECONDS):
-                await self._hint.wait()
-        except TimeoutError:
-            if (now := await asyncio.to_thread(scan, self._home)) == last:
-                return now
-            self._note_hint()
+    async def _settled_scan(self) -> Scan:
+        await self._hint.wait()
         give_up = time.monotonic() + _LONGEST_DELAY
         while (rest := min(self._hinted_at + QUIET_SECONDS, give_up) - time.monotonic()) > 0:
             await asyncio.sleep(rest)
@@ -112,28 +107,44 @@ class Watcher:
         self._hinted_at = time.monotonic()
         self._hint.set()
 
-    async def _listen(self, folders: set[tuple[str, int]], stop: asyncio.Event) -> None:
-        from watchfiles import awatch
+    async def _listen(self, folders: set[tuple[str, int]]) -> None:
+        root = str(self._home.root)
 
-        paths = {path for path, _ in folders}
-        own = {str(self._home.root / name) for name in _WATCHED}
+        def matters(path: str) -> bool:
+            return os.path.dirname(path) != root or os.path.basename(path) in _WATCHED
 
-        def matters(_: object, path: str) -> bool:
-            return path in own or os.path.dirname(path) != str(self._home.root)
-
-        # Edits between the scan and the start of the watch raise no event.
-        self._note_hint()
-        try:
-            events = awatch(
-                *paths, watch_filter=matters, step=20, debounce=50, recursive=False, stop_event=stop
-            )
-            async with aclosing(events):
-                async for _ in events:
-                    self._note_hint()
-        except (OSError, RuntimeError) as error:
-            if not isinstance(error, FileNotFoundError):
-                LOG.warning("The configuration cannot be watched (%s), so it is checked every second.", error)
-            while not stop.is_set():
+        async with aclosing(hints(*{path for path, _ in folders}, matters=matters, step_ms=20)) as stream:
+            async for _ in stream:
                 self._note_hint()
-                await asyncio.wait([waiter := asyncio.ensure_future(stop.wait())], timeout=_POLL_SECONDS)
-                waiter.cancel()
+
+
+async def hints(
+    *folders: str | Path, recursive: bool = False, matters: Callable[[str], bool] = bool, step_ms: int = 50
+) -> AsyncGenerator[None, None]:
+    """Yield when something in the folders may have changed: at once, after events, and now and then anyway.
+
+    Events get lost, as in a folder that is brand new, so whoever listens must look for themselves.
+    """
+    from watchfiles import awatch
+
+    yield
+    try:
+        events = awatch(
+            *folders,
+            watch_filter=lambda _, path: matters(path),
+            step=step_ms,
+            debounce=50,
+            recursive=recursive,
+            rust_timeout=_RESCAN_MS,
+            yield_on_timeout=True,
+        )
+        async with aclosing(events):
+            async for _ in events:
+                yield
+    except FileNotFoundError:
+        LOG.debug("A folder vanished before it was watched.")
+    except (OSError, RuntimeError) as error:
+        LOG.warning("Files cannot be watched (%s), so they are checked every second.", error)
+    while True:
+        yield
+        await asyncio.sleep(_POLL_SECONDS)
