@@ -52,9 +52,10 @@ def preview(text: str, limit: int = PREVIEW) -> str:
 
 class Activity:
     EVENTS: ClassVar[tuple[type[Event], ...]] = (
-        *(MessageAdded, ToolStarted, AttemptStarted, AttemptFinished, TailSetAside, *Threads.EVENTS),
-        *(SessionCreated, SessionMoved, RunStarted, RunFinished, MailQueued, MailRemoved),
-        *(DelegationCreated, *get_args(_DelegationChange)),
+        *get_args(MessageAdded | ToolStarted | AttemptStarted | AttemptFinished | TailSetAside),
+        *get_args(SessionCreated | SessionMoved | RunStarted | RunFinished | MailQueued | MailRemoved),
+        *get_args(DelegationCreated | _DelegationChange),
+        *Threads.EVENTS,
     )
 
     def __init__(self) -> None:

@@ -79,8 +79,8 @@ def show_session(home: Home, id: str) -> SessionDetail:
     session = plain(id)
     view = SessionViews(tree, presence).session(session)
     attempts = [row for row, _, _ in _attempts(tree, session)]
-    details = {"messages": history(tree, session), "tools": _tools(tree, session), "attempts": attempts}
-    return SessionDetail(**(msgspec.structs.asdict(view) | details))
+    messages, tools = history(tree, session), _tools(tree, session)
+    return SessionDetail(**msgspec.structs.asdict(view), messages=messages, tools=tools, attempts=attempts)
 
 
 def show_attempt(home: Home, session_id: str, attempt: str) -> AttemptDetail:

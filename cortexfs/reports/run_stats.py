@@ -7,6 +7,7 @@ from decimal import Decimal
 import msgspec
 from msgspec.structs import fields
 
+from cortexfs.config.layers import leaves
 from cortexfs.config.settings import Settings
 from cortexfs.errors import NotFoundError
 from cortexfs.home.model import Shape
@@ -23,6 +24,7 @@ from cortexfs.reports.stats import Share, shares
 from cortexfs.reports.summaries import FOLDS
 from cortexfs.reports.threads import milliseconds
 from cortexfs.sessions.events import SessionCreated, StartingContext
+from cortexfs.sessions.provenance import RunSnapshot
 from cortexfs.sessions.state import RunRecord, Sessions
 from cortexfs.threads.events import HookAgentStarted, StepStarted
 from cortexfs.threads.state import Threads
@@ -155,7 +157,9 @@ def run_stats(home: Home, id: str) -> RunStats:
 
 def compare(home: Home, a: str, b: str) -> Comparison:
     (first, set_up_a, message_a), (second, set_up_b, message_b) = _measure(home, a), _measure(home, b)
-    flat_a, flat_b = dict(_flatten(set_up_a, "")), dict(_flatten(set_up_b, ""))
+    flat_a, flat_b = (
+        {".".join(path): value for path, value in leaves(each)} for each in (set_up_a, set_up_b)
+    )
     differences = [
         Difference(path, flat_a.get(path), flat_b.get(path))
         for path in sorted(flat_a.keys() | flat_b.keys())
@@ -230,11 +234,14 @@ def _sessions(tree: Tree, spent: _Breakdown) -> Iterator[SessionShare]:
 def _set_up(tree: Tree, run: RunRecord) -> dict[str, object]:
     started, thread = run.started, tree.state(Threads).by_id.get(run.started.thread or "")
     options = started.options
+    snapshot = recall(tree, started.snapshot, RunSnapshot) if started.snapshot else None
+    experiment = snapshot.configuration.experiment if snapshot else None
     return {
         "options": {"profile": options.profile, "model": options.model, "maxCost": options.max_cost},
         # Decoding fills in the defaults, which the journal leaves out.
         "settings": _with_defaults(recall(tree, started.settings, Settings)),
-        "snapshot": recall(tree, started.snapshot, object) if started.snapshot else None,
+        "experiment": experiment.label if experiment else None,
+        "provenance": msgspec.to_builtins(snapshot.provenance) if snapshot else None,
         "template": recall(tree, thread.created.definition, object) if thread else None,
     }
 
@@ -243,11 +250,3 @@ def _with_defaults(value: object) -> object:
     if isinstance(value, msgspec.Struct):
         return {field.encode_name: _with_defaults(getattr(value, field.name)) for field in fields(value)}
     return value
-
-
-def _flatten(value: object, path: str) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flatten(item, f"{path}.{key}" if path else key)
-    else:
-        yield path, value

@@ -18,7 +18,14 @@ from cortexfs.reports.index import Index
 from cortexfs.reports.lookup import qualified
 from cortexfs.reports.sessions import SESSION_FOLDS, SessionViews
 from cortexfs.reports.standing import Presence
-from cortexfs.reports.summaries import add_to_index, indexed, summarize, verified_summaries, write_index
+from cortexfs.reports.summaries import (
+    add_to_index,
+    indexed,
+    read_whole_lines,
+    summarize,
+    verified_summaries,
+    write_index,
+)
 from cortexfs.reports.threads import thread_view
 from cortexfs.reports.tombstones import DELETED
 from cortexfs.reports.transcript import transcript
@@ -146,3 +153,10 @@ def _write_inbox(home: Home, tree: Tree, session: str) -> None:
 
 def _write_json(path: Path, view: object) -> None:
     replace_file(path, to_json(view, indent=2) + b"\n", durable=False, mode=0o444)
+
+
+def rebuild_views(home: Home, key: str) -> None:
+    """From the journal alone, as far as it verifies."""
+    if key.startswith("ses_"):
+        tree, _ = read_whole_lines(home, key, *SESSION_FOLDS)
+        write_views(home, tree, Presence(identity(home), owned=False))

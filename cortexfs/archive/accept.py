@@ -1,0 +1,48 @@
+"""The versions that a merge put beside live files, and taking them in."""
+
+from pathlib import Path
+
+from cortexfs.archive import copying
+from cortexfs.archive.history import MERGED
+from cortexfs.archive.versions import INCOMING
+from cortexfs.config.library import Config
+from cortexfs.errors import ConflictError, NotFoundError
+from cortexfs.home.history import History
+from cortexfs.home.model import Shape
+from cortexfs.home.paths import Home
+
+
+class Offer(Shape, frozen=True):
+    path: str
+    incoming: str
+
+
+def offers(home: Home) -> list[Offer]:
+    names = (name for top in MERGED for name in copying.walk(str(home.root), inside=f"{top}/", links=False))
+    return [Offer(INCOMING.sub("", name), name) for name in names if INCOMING.search(name)]
+
+
+def accept(home: Home, paths: list[str]) -> list[Offer]:
+    """Each path names a live file or one incoming version of it. What is replaced stays in Git's history."""
+    waiting = offers(home)
+    chosen = list(dict.fromkeys(_choose(home, waiting, path) for path in paths))
+    history = History(home, Config(home).current.holds_secret)
+    files = [Path(name) for offer in chosen for name in (offer.path, offer.incoming)]
+    if not history.commit_blocking(files, "Save files before they are replaced"):
+        raise ConflictError("The present versions could not be committed to Git, so nothing was replaced.")
+    for offer in chosen:
+        (home.root / offer.incoming).replace((home.root / offer.path).resolve())
+    history.commit_blocking(files, "Accept another Home's versions")
+    return chosen
+
+
+def _choose(home: Home, waiting: list[Offer], path: str) -> Offer:
+    names = (path, str(Path(path).absolute()).removeprefix(f"{home.root}/"))
+    found = [offer for offer in waiting if offer.path in names or offer.incoming in names]
+    if len(found) > 1:
+        raise ConflictError(
+            f"{path} has several versions. Name {' or '.join(each.incoming for each in found)}."
+        )
+    if not found:
+        raise NotFoundError(f"No other version of {path} is waiting. `cortexfs data accept` lists them.")
+    return found[0]

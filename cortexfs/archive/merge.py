@@ -1,0 +1,104 @@
+"""`data merge`: everything in another Home joins this one. The source is only read.
+
+Each part can be redone, and none depends on a later one, so a merge that was stopped is simply run again.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from cortexfs.archive import copying, snapshots
+from cortexfs.archive.code import bundles_folder, unpack_bundles
+from cortexfs.archive.history import Histories
+from cortexfs.archive.loose import Copy, LooseMerge
+from cortexfs.archive.owning import owning
+from cortexfs.archive.pack import HANDOFF, unpacked
+from cortexfs.archive.report import Change, MergeReport
+from cortexfs.archive.trees import TreeMerge
+from cortexfs.archive.versioned import VersionedMerge
+from cortexfs.backlog.projects import Project, projects
+from cortexfs.config.library import Config
+from cortexfs.errors import CortexError, NotFoundError
+from cortexfs.home.create import check_format
+from cortexfs.home.history import History
+from cortexfs.home.lock import short_lock
+from cortexfs.home.paths import Home
+from cortexfs.record.pending import PendingLedger
+from cortexfs.reports.summaries import folder_for
+
+Leftovers = Callable[[set[str]], list[str]]
+"""Given the source's files that Git carries, the further ones that a move takes along."""
+
+
+def merge(home: Home, origin: Path, *, dry_run: bool = False) -> MergeReport:
+    """`origin` is a Home's folder or a pack."""
+    if not origin.exists():
+        raise NotFoundError(f"{origin} does not exist. Name the folder of a Home, or a pack.")
+    with ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(owning(home))
+        source = Home(origin.resolve()) if origin.is_dir() else stack.enter_context(unpacked(origin, home))
+        check_format(source)
+        if source.root == home.root:
+            raise CortexError(f"{origin} is this Home. Name the other one; --home chooses the target.")
+        changes, commits = merge_homes(source, home, dry_run=dry_run)
+    return MergeReport(str(origin), dry_run, changes, commits)
+
+
+def merge_homes(
+    source: Home, target: Home, *, dry_run: bool = False, moving: Leftovers | None = None
+) -> tuple[list[Change], int]:
+    """The changes, and the count of new commits. The caller owns the target, unless it only previews."""
+    is_secret = Config(target).current.holds_secret
+    if not dry_run:
+        History(target, is_secret).commit_blocking([], "")  # Commits that wait go first.
+    trees = TreeMerge(source, target)
+    loose = LooseMerge(source, target, trees)
+    objects = _missing_objects(source, target, trees)
+    loose.copies += _bundles(source, target)
+    with ExitStack() as stack:
+        if not dry_run:
+            for project in projects(source):
+                stack.enter_context(Project(target, project.name).lock())
+            stack.enter_context(short_lock(target, "history"))
+        histories = stack.enter_context(Histories.compare(target, source, is_secret))
+        versioned = VersionedMerge(
+            source, target, histories, trusted=bool(moving), handoff=(source.root / HANDOFF).is_dir()
+        )
+        if moving:
+            loose.copies += loose.unite(moving(histories.carried))
+        changes = [*trees.changes(), *(copy.change() for copy in loose.copies), *versioned.changes]
+        changes += [Change("added", "data/snapshots", f"{len(objects)} objects")] * bool(objects)
+        if not dry_run:
+            _apply(source, target, trees, loose, objects)
+            versioned.apply()
+    if not dry_run:
+        changes += unpack_bundles(target)
+    return changes, histories.new_commits
+
+
+def _apply(source: Home, target: Home, trees: TreeMerge, loose: LooseMerge, objects: set[str]) -> None:
+    """What a journal refers to arrives before the journal does."""
+    sizes = (copying.size_of(f"{source.snapshots}/objects/{name}") for name in objects)
+    copying.require_space(target.root, trees.needed_bytes() + loose.needed_bytes() + sum(sizes))
+    PendingLedger(target).invalidate()
+    if objects:
+        snapshots.copy_objects(source, target, objects)
+    loose.apply()
+    trees.apply()
+    if trees.new or loose.copies or objects:
+        copying.flush(target.root)
+
+
+def _missing_objects(source: Home, target: Home, trees: TreeMerge) -> set[str]:
+    missing = snapshots.stored(source) - snapshots.stored(target)
+    if missing and trees.deleted:
+        kept = (folder_for(source, each.source) for each in trees.arrivals if each.relation != "deleted")
+        return missing & snapshots.needed_by(source, kept, target)
+    return missing
+
+
+def _bundles(source: Home, target: Home) -> Iterator[Copy]:
+    for bundle in sorted((source.root / HANDOFF).glob("*.bundle")):
+        if not (place := bundles_folder(target) / bundle.name).exists():
+            yield Copy("added", f"{HANDOFF}/{bundle.name}", str(place.relative_to(target.root)))

@@ -1,0 +1,175 @@
+"""`data move`: the whole Home goes elsewhere, with its permissions, secrets and projects."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from cortexfs.archive import code, copying, dispatch
+from cortexfs.archive.loose import MERGED_OTHERWISE
+from cortexfs.archive.merge import merge_homes
+from cortexfs.archive.owning import owning
+from cortexfs.archive.report import Change
+from cortexfs.archive.trees import TreeMerge
+from cortexfs.archive.verify import verify_tree
+from cortexfs.errors import CortexError, DamageError
+from cortexfs.home.create import check_format
+from cortexfs.home.files import make_folder, replace_file
+from cortexfs.home.git import Git
+from cortexfs.home.lock import identity
+from cortexfs.home.model import Shape
+from cortexfs.home.paths import Home
+from cortexfs.record import bodies
+from cortexfs.record.tree import JOURNAL
+from cortexfs.reports.summaries import folder_for
+from cortexfs.workspaces.refs import Workspaces
+
+UNFINISHED = ".moving"
+"""Marks a folder that a move has begun to fill, and holds the identity of the Home that it comes from."""
+_STAYS = (
+    "run",
+    "tmp/snapshots",
+    "tmp/unpacked",
+    "data/meta/rollout",
+    "data/meta/arriving",
+    "data/meta/trash",
+)
+_MERGED = (
+    *(".git", ".gitignore", "home.json", "tmp/threads", "data/meta/index", "data/meta/workspaces.json"),
+    *("data/meta/history-pending.json", *(f"data/{name}" for name in MERGED_OTHERWISE if name != "meta")),
+)
+
+
+class Moved(Shape, frozen=True):
+    home: str
+    merged: bool
+    changes: list[Change]
+    original_removed: bool
+
+
+def move(home: Home, destination: Path, *, remove_original: bool = False) -> Moved:
+    target = Home(destination.expanduser().resolve())
+    merging = _check_destination(home, target)
+    with owning(home):
+        copying.require_space(target.root, copying.folder_size(home.root) - _already_there(target, merging))
+        changes = _merge_into(home, target) if merging else _copy_to(home, target)
+        if remove_original:
+            if left := [change for change in changes if change.action == "damaged"]:
+                raise DamageError(f"{left[0].note} The move is done, but {home.root} was not removed.")
+            # Renamed first, so that a stop cannot leave half a Home under the old name.
+            shutil.rmtree(home.root.rename(home.root.with_name(f"{home.root.name}.moved-{os.getpid()}")))
+    return Moved(str(target.root), merging, changes, remove_original)
+
+
+def _check_destination(home: Home, target: Home) -> bool:
+    """Whether it is a Home already."""
+    if target.root.is_relative_to(home.root) or home.root.is_relative_to(target.root):
+        raise CortexError(f"{target.root} and the Home {home.root} lie one inside the other.")
+    marker = target.root / UNFINISHED
+    if marker.is_file() and marker.read_text() in (identity(home), "") and not target.marker.exists():
+        return False
+    if target.marker.exists():
+        check_format(target)
+        return True
+    if target.root.exists() and (not target.root.is_dir() or {*os.listdir(target.root)} - {"lost+found"}):
+        raise CortexError(f"{target.root} is neither empty nor a Home. Choose another place.")
+    return False
+
+
+def _already_there(target: Home, merging: bool) -> int:
+    return copying.folder_size(target.root) if merging or (target.root / UNFINISHED).exists() else 0
+
+
+def _give_up_projects(home: Home, target: Home) -> None:
+    """Before anything is copied: however the move ends, two Homes never both start a task."""
+    dispatch.pass_on(home, dispatch.dispatched_here(home), identity(target))
+
+
+def _copy_to(home: Home, target: Home) -> list[Change]:
+    make_folder(target.root.parent)
+    target.root.mkdir(mode=0o700, exist_ok=True)
+    (target.root / UNFINISHED).write_text(identity(home))
+    _give_up_projects(home, target)
+    copies = {}
+    for name in copying.walk(str(home.root), lambda name: name in (*_STAYS, "home.json", UNFINISHED)):
+        if name.endswith("/"):
+            (target.root / name).mkdir(exist_ok=True)
+        else:
+            copies[f"{home.root}/{name}"] = f"{target.root}/{name}"
+            copying.copy_over(f"{home.root}/{name}", f"{target.root}/{name}")
+    code.write_bundles(home, code.bundles_folder(target))
+    copying.flush(target.root)
+    for original, copy in copies.items():
+        if copying.digest(original) != copying.digest(copy):
+            raise _unverified(copy, home)
+    replace_file(target.marker, home.marker.read_bytes())
+    (target.root / UNFINISHED).unlink()
+    return []
+
+
+def _merge_into(home: Home, target: Home) -> list[Change]:
+    with owning(target):
+        (target.root / UNFINISHED).unlink(missing_ok=True)
+        _give_up_projects(home, target)
+        workspaces = Workspaces(target)
+        for id, binding in Workspaces(home).known().items():
+            if id not in workspaces.known() and (target.root / binding.path).is_dir():
+                workspaces.rebind(binding.ref, target.root / binding.path)
+        code.write_bundles(home, code.bundles_folder(target))
+        leftovers = partial(_leftovers, home)
+        changes, _ = merge_homes(home, target, moving=leftovers)
+        _keep_other_branches(home, target)
+        copying.flush(target.root)
+        for path in _differences(home, target):
+            raise _unverified(path, home)
+        again, commits = merge_homes(home, target, dry_run=True, moving=leftovers)
+        for change in again:
+            if commits or change.action not in ("skipped", "damaged"):
+                raise _unverified(str(target.root / change.path), home)
+    return changes
+
+
+def _leftovers(home: Home, carried: set[str]) -> list[str]:
+    """What a merge leaves behind: local settings, secrets, approvals, worktrees, and files of the user's."""
+    names = copying.walk(str(home.root), {*_STAYS, *_MERGED}.__contains__)
+    return [
+        name for name in names if name not in carried and (name[:5] != "data/" or name[:10] == "data/meta/")
+    ]
+
+
+def _keep_other_branches(home: Home, target: Home) -> None:
+    """The user's own branches, tags and stash in the Home's repository."""
+    git = Git.pinned(target.root, target.root / ".git")
+    git(
+        "fetch",
+        "-q",
+        "--no-tags",
+        "--no-write-fetch-head",
+        str(home.root),
+        f"+refs/*:refs/moved/{identity(home)}/*",
+    )
+
+
+def _differences(home: Home, target: Home) -> Iterator[str]:
+    """The files of the original whose bytes the target does not hold."""
+    for each in TreeMerge(home, target).arrivals:
+        theirs, ours = folder_for(home, each.source), folder_for(target, each.target)
+        whole = all(
+            copying.begins_with(str(ours / name), str(theirs / name)) for name in (JOURNAL, bodies.FILE)
+        )
+        # A torn end is not copied. Then it is enough that the copy is no worse than the original.
+        if (
+            each.relation != "deleted"
+            and not whole
+            and len(verify_tree(target, each.target)) > len(verify_tree(home, each.source))
+        ):
+            yield str(ours)
+    for name in copying.walk(str(home.root), inside="data/snapshots/objects/"):
+        copy = target.root / name
+        if copy.is_file() and not copy.stat().st_size:
+            yield str(copy)
+
+
+def _unverified(path: str, home: Home) -> DamageError:
+    return DamageError(f"{path} does not match its original. {home.root} is intact; run the move again.")

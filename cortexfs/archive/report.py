@@ -1,0 +1,25 @@
+"""What a merge did, or would do."""
+
+from typing import Literal
+
+from cortexfs.home.model import Shape
+
+Action = Literal[
+    "added", "advanced", "merged", "removed", "kept_twice", "conflict", "held", "skipped", "damaged"
+]
+
+
+class Change(Shape, frozen=True):
+    action: Action
+    path: str
+    """Relative to the target Home."""
+    note: str = ""
+    """Why, and how to settle it."""
+
+
+class MergeReport(Shape, frozen=True):
+    source: str
+    dry_run: bool
+    changes: list[Change]
+    commits: int
+    """How many commits of the source's history are new here."""

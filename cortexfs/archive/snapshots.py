@@ -1,0 +1,65 @@
+"""Which of the snapshot store's objects the journals still need."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from cortexfs.archive import copying
+from cortexfs.home.git import Git
+from cortexfs.home.paths import Home
+from cortexfs.record.store import all_keys, folder_of
+from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.snapshots import Snapshots
+
+_NAMED = re.compile(rb'"([0-9a-f]{40})"')
+_LOOSE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38}")
+
+
+def stored(home: Home) -> set[str]:
+    """The objects' paths under `objects/`."""
+    return set(filter(_LOOSE.fullmatch, copying.walk(str(home.snapshots / "objects"), links=False)))
+
+
+def needed_by(home: Home, folders: Iterable[Path], repository: Home) -> set[str]:
+    """Whatever these trees' journals name, and all inside it. Git runs in `repository`'s own store."""
+    names: set[bytes] = set()
+    for journal in (path for folder in folders for path in folder.rglob("journal.jsonl")):
+        with journal.open("rb") as file:
+            names.update(name for line in file for name in _NAMED.findall(line))
+    present = stored(home)
+    wanted = b"".join(name + b"\n" for name in names if _path(name.decode()) in present)
+    if not wanted:
+        return set()
+    environment = {
+        "GIT_DIR": str(repository.root / ".git"),
+        "GIT_OBJECT_DIRECTORY": str(home.snapshots / "objects"),
+    }
+    listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin")
+    return set(map(_path, Git(repository.root, environment)(*listing, stdin=wanted).split())) & present
+
+
+def copy_objects(source: Home, target: Home, objects: Iterable[str]) -> None:
+    Snapshots(target, Workspaces(target)).create_store()
+    for name in objects:
+        copying.copy_over(f"{source.snapshots}/objects/{name}", f"{target.snapshots}/objects/{name}")
+
+
+def drop_unneeded(home: Home) -> int:
+    """Returns the bytes freed. No snapshot may be in the making."""
+    if not (present := stored(home)):
+        return 0
+    unneeded = present - needed_by(home, (folder_of(home, key) for key in all_keys(home)), home)
+    if unneeded:
+        # The caches would vouch for objects that are gone.
+        copying.remove(home.root / "tmp" / "snapshots")
+        for cache in home.worktrees.glob("*.index"):
+            cache.unlink()
+    freed = 0
+    for name in unneeded:
+        freed += copying.size_of(path := home.snapshots / "objects" / name)
+        path.unlink()
+    return freed
+
+
+def _path(name: str) -> str:
+    return f"{name[:2]}/{name[2:]}"

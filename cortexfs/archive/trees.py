@@ -1,0 +1,226 @@
+"""Merging journals. A tree is a set of branches, and a merge is their union, less any prefix of another."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from cortexfs.archive import copying
+from cortexfs.archive.branches import Chain, place
+from cortexfs.archive.deletion import DELETED_HERE, chain_of
+from cortexfs.archive.report import Change
+from cortexfs.home.files import make_folder, replace_file
+from cortexfs.home.paths import Home
+from cortexfs.record import bodies
+from cortexfs.record.inherited import INHERITED
+from cortexfs.record.tree import JOURNAL
+from cortexfs.reports.summaries import (
+    Summary,
+    add_to_index,
+    every_key,
+    folder_for,
+    indexed,
+    journal_size,
+    read_summary,
+    read_whole_lines,
+)
+from cortexfs.reports.tombstones import DELETED, Tombstone
+from cortexfs.reports.views import rebuild_views
+
+TAIL = 4096
+"""The bytes at the end of two journals that are compared first."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    relation: str
+    source: str
+    target: str
+
+
+class TreeMerge:
+    def __init__(self, source: Home, target: Home) -> None:
+        self._source, self._target = source, target
+        self._here: dict[str, list[str]] = defaultdict(list)
+        self.deleted: dict[str, list[str]] = defaultdict(list)
+        """The tombstones of what was deleted here, by root. Another Home's only carry spend."""
+        for key in every_key(target):
+            if not key.startswith(DELETED):
+                self._here[key.partition(".")[0]].append(key)
+                continue
+            self._here[key].append(key)
+            if (folder_for(target, key) / DELETED_HERE).exists():
+                self.deleted[Summary(key, 0).root].append(key)
+        self._chains: dict[str, dict[str, Chain]] = {}
+        self.damage: list[str] = []
+        self.arrivals = [found for key in sorted(every_key(source)) if (found := self._place(key))]
+        self.new = [each for each in self.arrivals if each.relation in ("new", "diverged", "ahead")]
+
+    @cached_property
+    def rows(self) -> dict[str, Summary]:
+        return {summary.key: summary for summary in indexed(self._source)}
+
+    def summary(self, key: str) -> Summary:
+        """Of a tree in the source."""
+        row = self.rows.get(key)
+        return row if row and row.size == journal_size(self._source, key) else read_summary(self._source, key)
+
+    def changes(self) -> Iterator[Change]:
+        for each in self.arrivals:
+            path = _path(each.target)
+            if each.relation in ("new", "ahead"):
+                yield Change("added" if each.relation == "new" else "advanced", path)
+            elif each.relation == "diverged":
+                note = f"Both Homes went on from one point. The source's side is the session {each.target}."
+                yield Change("kept_twice", path, note)
+            elif each.relation == "fuller":
+                yield Change("advanced", f"{path}/{bodies.FILE}")
+            elif each.relation == "deleted":
+                yield Change("skipped", path, "It was deleted here.")
+        yield from (Change("damaged", "data/sessions", message) for message in self.damage)
+
+    def needed_bytes(self) -> int:
+        folders = [f"{self._source.root}/{_path(each.source)}" for each in self.new]
+        return sum(
+            copying.size_of(f"{folder}/{name}") for folder in folders for name in (JOURNAL, bodies.FILE)
+        )
+
+    def apply(self) -> None:
+        added = [each for each in self.new if each.relation != "ahead"]
+        self._add(added)
+        for each in self.arrivals:
+            if each.relation in ("ahead", "fuller"):
+                self._advance(each)
+        if self.new:
+            add_to_index(self._target, *(self._summarize(each) for each in self.new))
+
+    def _place(self, key: str) -> Arrival | None:
+        theirs, ours = (f"{home.root}/{_path(key)}" for home in (self._source, self._target))
+        root = key if key.startswith(DELETED) else key.partition(".")[0]
+        if os.path.islink(f"{theirs}/{JOURNAL}") or not copying.size_of(f"{theirs}/{JOURNAL}"):
+            return None
+        if key.startswith(DELETED):
+            return None if self._here[root] else Arrival("new", key, key)
+        if key in self._here[root] and _same_ending(f"{theirs}/{JOURNAL}", f"{ours}/{JOURNAL}"):
+            return self._contained(key, key)
+        if key == root and not self._here[root] and root not in self.deleted:
+            return Arrival("new", key, key)
+        return self._compare(root, key)
+
+    def _compare(self, root: str, key: str) -> Arrival:
+        tree, damage = read_whole_lines(self._source, key)
+        if damage:
+            self.damage.append(f"{damage} The lines before it are merged.")
+        chain, here = chain_of(tree), self._branches(root)
+        deleted = [
+            read_whole_lines(self._target, each)[0].state(Tombstone).lines
+            for each in self.deleted.get(root, ())
+        ]
+        placement = place(root, chain, here, deleted)
+        if placement.relation == "contained":
+            return self._contained(key, placement.key)
+        if placement.relation != "deleted":
+            here[placement.key] = chain
+        return Arrival(placement.relation, key, placement.key)
+
+    def _branches(self, root: str) -> dict[str, Chain]:
+        """A damaged branch matches nothing, so a sound copy arrives beside it."""
+        if root not in self._chains:
+            trees = {key: read_whole_lines(self._target, key) for key in self._here[root]}
+            chains: dict[str, Chain] = {
+                key: [key] if damage else chain_of(tree) for key, (tree, damage) in trees.items()
+            }
+            if not trees and root not in self.deleted and journal_size(self._source, root):
+                chains[root] = chain_of(read_whole_lines(self._source, root)[0])  # It arrives in this merge.
+            self._chains[root] = chains
+        return self._chains[root]
+
+    def _contained(self, source: str, target: str) -> Arrival:
+        """A raw copy taken in mid-run can lack the last bodies of its journal."""
+        theirs = f"{self._source.root}/{_path(source)}/{bodies.FILE}"
+        ours = f"{self._target.root}/{_path(target)}/{bodies.FILE}"
+        fuller = copying.size_of(theirs) > copying.size_of(ours) and copying.begins_with(theirs, ours)
+        return Arrival("fuller" if fuller else "contained", source, target)
+
+    def _add(self, added: list[Arrival]) -> None:
+        """Trees are put together aside and made durable at once. Then each appears whole."""
+        staging = self._target.meta / "arriving"
+        copying.remove(staging)
+        if not added:
+            return
+        make_folder(staging)
+        for number, each in enumerate(added):
+            source, draft = f"{self._source.root}/{_path(each.source)}", f"{staging}/{number}"
+            os.mkdir(draft)
+            # The journal first: in a Home that is in use, the bodies are then never behind it.
+            for name in (JOURNAL, *copying.walk(source, _is_left_behind, links=False)):
+                if name.endswith("/"):
+                    os.mkdir(f"{draft}/{name}")
+                else:
+                    copying.copy_file(f"{source}/{name}", f"{draft}/{name}")
+        copying.flush(staging)
+        for parent in {os.path.dirname(_path(each.target)) for each in added}:
+            make_folder(self._target.root / parent)
+        for number, each in enumerate(added):
+            os.rename(f"{staging}/{number}", f"{self._target.root}/{_path(each.target)}")
+        staging.rmdir()
+
+    def _advance(self, arrival: Arrival) -> None:
+        source, target = folder_for(self._source, arrival.source), folder_for(self._target, arrival.target)
+        draft = target / ".arriving.tmp"
+        if arrival.relation == "ahead":
+            copying.copy_over(str(source / JOURNAL), str(draft))
+        for name in copying.walk(str(source), _is_left_behind, links=False):
+            if (
+                name.startswith((INHERITED, "journal."))
+                and not name.endswith("/")
+                and not (target / name).exists()
+            ):
+                copying.copy_over(str(source / name), str(target / name))
+        theirs, ours = str(source / bodies.FILE), str(target / bodies.FILE)
+        if not copying.begins_with(ours, theirs):
+            if not copying.begins_with(theirs, ours):
+                copying.copy_over(ours, str(target / f"bodies.replaced-{copying.digest(ours)[:8]}"))
+            copying.copy_over(theirs, ours, durable=True)
+        if arrival.relation == "ahead":
+            tree = read_whole_lines(self._target, arrival.target)[0]
+            if tree.torn and not copying.begins_with(str(draft), str(tree.journal)):
+                replace_file(target / f"journal.torn-{tree.size}-merge", tree.torn)
+            copying.flush(target)
+            draft.replace(tree.journal)
+
+    def _summarize(self, arrival: Arrival) -> Summary:
+        """The source's summary and views serve, if they are those of this very journal."""
+        row = self.rows.get(arrival.source)
+        size = copying.size_of(f"{self._target.root}/{_path(arrival.target)}/{JOURNAL}")
+        if row and row.size == size and arrival.relation == "new" and arrival.source == arrival.target:
+            return row
+        rebuild_views(self._target, arrival.target)
+        return read_summary(self._target, arrival.target)
+
+
+def _path(key: str) -> str:
+    folder = "deleted" if key.startswith(DELETED) else "operations" if key.startswith("op_") else "sessions"
+    return f"data/{folder}/{key}"
+
+
+def _is_left_behind(name: str) -> bool:
+    return name in (JOURNAL, DELETED_HERE) or name.endswith(".tmp")
+
+
+def _same_ending(first: str, second: str) -> bool:
+    """Equal ends that hold a line's hash prove that all before them is equal too."""
+    endings = []
+    for path in (first, second):
+        try:
+            fd = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            size = os.lseek(fd, 0, os.SEEK_END)
+            endings.append((size, os.pread(fd, TAIL, max(size - TAIL, 0))))
+        finally:
+            os.close(fd)
+    size, tail = endings[0]
+    return endings[0] == endings[1] and (size <= TAIL or b'\n{"hash":"' in tail[:-64])

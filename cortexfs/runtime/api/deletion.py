@@ -1,0 +1,47 @@
+"""Deleting sessions. It runs on the owner's event loop, so that no work can start in one meanwhile."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta
+
+from cortexfs.archive import deletion
+from cortexfs.errors import CortexError
+from cortexfs.home.model import Model
+from cortexfs.home.paths import Home
+from cortexfs.reports.summaries import Summary
+from cortexfs.runtime.operations import ById, direct, owned
+
+if TYPE_CHECKING:
+    from cortexfs.runtime.runtime import Runtime
+
+
+class Prune(Model, frozen=True):
+    older_than_seconds: Annotated[float, Meta(ge=0, le=1e10)] | None = None
+    max_bytes: Annotated[int, Meta(ge=0)] | None = None
+
+    def choose(self, home: Home) -> list[Summary]:
+        if self.older_than_seconds is None and self.max_bytes is None:
+            raise CortexError("Say what to prune: --older-than 30d, --max-size 2G, or both.")
+        age = None if self.older_than_seconds is None else timedelta(seconds=self.older_than_seconds)
+        return deletion.choose(home, age, self.max_bytes)
+
+
+@owned("DELETE", "/v1/sessions/{id}")
+async def delete_session(runtime: "Runtime", request: ById) -> deletion.Removal:
+    """Delete a root session with its descendants and their evidence. What it cost stays in the totals."""
+    return deletion.delete_session(runtime.home, request.id, runtime.store.trees)
+
+
+@direct("GET", "/v1/prune")
+def preview_prune(home: Home, request: Prune) -> deletion.Removal:
+    """List the sessions that pruning would delete."""
+    return deletion.preview(home, request.choose(home))
+
+
+@owned("POST", "/v1/prune")
+async def prune(runtime: "Runtime", request: Prune) -> deletion.Removal:
+    """Delete the oldest finished sessions, until the limits of age and size hold."""
+    busy = runtime.store.trees
+    doomed = [each for each in request.choose(runtime.home) if each.key not in busy]
+    return deletion.remove(runtime.home, doomed, busy)
