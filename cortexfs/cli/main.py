@@ -18,14 +18,17 @@ COMMANDS = {
     "Run agents": {
         "send": ("send:send", "Send a message to one agent."),
         "thread": ("thread:thread", "Run a team of agents, and follow or steer it."),
+        "answer": ("answer:answer", "List or answer what agents have asked you."),
         "task": ("task:task", "Keep a backlog that agents work through."),
         "delegate": ("delegate:delegate", "Start and inspect child sessions."),
         "template": ("template:template", "Inspect, check and edit agents and templates."),
     },
     "See what happened": {
         "status": ("home:status", "Show who owns the Home, and what runs or waits."),
+        "report": ("task_projects:report", "Sum up the night's tasks, branches and spend."),
         "session": ("session:session", "Read, search and steer sessions."),
         "stats": ("stats:stats", "Show tokens and cost."),
+        "replay": ("replay:replay", "Try today's templates on a recorded run, at no cost."),
         "record": ("record:record", "Record the model calls of any command."),
     },
     "Keep it running": {

@@ -37,6 +37,15 @@ def echo_json(value: object, *, indent: int = 2) -> None:
     click.echo(to_json(value, indent=indent))
 
 
+def print_patch(patch: str) -> None:
+    """In colour on a terminal, and elsewhere exactly, so that `git apply` takes it."""
+    if not sys.stdout.isatty():
+        click.echo(patch.encode(errors="surrogateescape"), nl=False)
+        return
+    for line in patch.removesuffix("\n").split("\n"):
+        echo(line.removesuffix("\r"), color={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
+
+
 def fields(values: Mapping[str, object]) -> None:
     """One labelled value a line. Those that are None or empty are left out."""
     shown = {label: str(value) for label, value in values.items() if value not in (None, "")}

@@ -54,9 +54,12 @@ class OwnerPort:
         self.closing.set()
         if self._serving:
             await self._serving
-        else:
+        self.release()
+
+    def release(self) -> None:
+        if self._socket.fileno() >= 0:
             asyncio.get_running_loop().remove_reader(self._socket)
-        self._socket.close()
+            self._socket.close()
 
 
 def _bind(number: int) -> socket.socket:

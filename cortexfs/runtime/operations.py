@@ -13,7 +13,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from cortexfs.endpoint.route import Method, Route, Signature
 from cortexfs.errors import ConflictError
@@ -62,11 +62,23 @@ class Operation(Generic[Request, Result]):
             raise ConflictError("This needs a server. Start one with `cortexfs serve --detach`.")
 
 
-def direct(
-    method: Method, path: str
-) -> Callable[[Callable[[Home, Request], Awaitable[Result] | Result]], Operation[Request, Result]]:
+@dataclass(frozen=True)
+class direct:
     """An operation that needs no lock on the Home: a read, or a write that has a guard of its own."""
-    return lambda function: Operation(Signature.of(method, path, function), function, "files")
+
+    method: Method
+    path: str
+
+    @overload
+    def __call__(
+        self, function: Callable[[Home, Request], Awaitable[Result]]
+    ) -> Operation[Request, Result]: ...
+
+    @overload
+    def __call__(self, function: Callable[[Home, Request], Result]) -> Operation[Request, Result]: ...
+
+    def __call__(self, function: Callable[[Home, Any], Any]) -> Operation[Any, Any]:
+        return Operation(Signature.of(self.method, self.path, function), function, "files")
 
 
 def owned(

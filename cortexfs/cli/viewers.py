@@ -1,0 +1,194 @@
+"""Showing a run as it goes: JSON lines for a script, plain lines for a log, a live view for a terminal."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+import msgspec
+
+from cortexfs.cli.output import echo, note, safe
+from cortexfs.cli.progress import Line, Progress
+from cortexfs.errors import CortexError, Exit
+from cortexfs.home.model import to_json
+from cortexfs.record.accounting import Totals
+from cortexfs.reports.narration import VERSION, Told
+from cortexfs.reports.results import RunResult
+
+
+class Viewer(logging.Handler):
+    """While it is entered it also shows the log, so that a warning does not tear the display."""
+
+    streams = False
+    """Whether it shows replies while they are being written."""
+
+    def __init__(self, *, prompts: bool) -> None:
+        super().__init__(logging.WARNING)
+        self.prompts = prompts
+        """Whether questions are put to this terminal."""
+        self.result: RunResult | None = None
+
+    def __enter__(self) -> "Viewer":
+        logging.getLogger().addHandler(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        logging.getLogger().removeHandler(self)
+        self.close()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(Line(self.format(record), "yellow"))
+
+    def show(self, events: Sequence[Told]) -> None:
+        if events and events[-1]["type"] == "result":
+            self.result = msgspec.convert(events[-1], RunResult)
+
+    def say(self, line: Line) -> None:
+        note(line.text, color=line.color)
+
+    def stream(self, text: str) -> None:
+        """A piece of a reply that is still being written."""
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        yield
+
+
+class JsonViewer(Viewer):
+    def __init__(self) -> None:
+        super().__init__(prompts=False)
+        self._so_far: Told = {}
+        """The first event, with the `seq` of the latest."""
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        super().__exit__(kind, error, trace)
+        if isinstance(error, CortexError) and not self.result:
+            click.echo(to_json(_failure(error, self._so_far)))
+
+    def show(self, events: Sequence[Told]) -> None:
+        super().show(events)
+        if events:
+            self._so_far = (self._so_far or events[0]) | {"seq": events[-1]["seq"]}
+            click.echo(b"\n".join(map(to_json, events)))
+
+
+def _failure(error: CortexError, so_far: Told) -> Told:
+    """The result of a run that could not start, or that this command lost sight of."""
+    recording = "failed" if error.exit_code is Exit.RECORDING else "partial" if so_far else "complete"
+    return {
+        "version": VERSION,
+        "seq": so_far.get("seq", 0) + 1,
+        "type": "result",
+        **dict.fromkeys(field.encode_name for field in msgspec.structs.fields(RunResult)),
+        **{key: so_far.get(key) for key in ("sessionId", "runId", "threadId")},
+        "status": "failed",
+        "stopReason": error.reason,
+        "exitCode": error.exit_code,
+        "text": "",
+        "error": str(error),
+        "recording": recording,
+        "accounting": None if so_far else Totals().accounting(),
+    }
+
+
+class LineViewer(Viewer):
+    def __init__(self, *, prompts: bool) -> None:
+        super().__init__(prompts=prompts)
+        self._progress = Progress(prompts=prompts)
+
+    def show(self, events: Sequence[Told]) -> None:
+        super().show(events)
+        for event in events:
+            if line := self._progress.hear(event):
+                self.say(line)
+            elif event["type"] == "result" and self.result:
+                self._conclude(self.result)
+
+    def _conclude(self, result: RunResult) -> None:
+        with self.paused():
+            if result.text:
+                echo(result.text)
+            for line in self._progress.ending(result):
+                self.say(line)
+
+
+class LiveViewer(LineViewer):
+    """Under the lines so far: the end of the reply being written, and the step, time, cost and tool."""
+
+    streams = True
+
+    def __init__(self, *, prompts: bool) -> None:
+        from rich.console import Console, Group
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        super().__init__(prompts=prompts)
+        self._began = time.monotonic()
+        self._draft = ""
+        self._held: list[Line] | None = None
+        """Lines that came while a question was on the screen."""
+        console, spinner = Console(stderr=True), Spinner("dots", style="cyan")
+
+        def draw() -> Group:
+            status = Text(safe(self._progress.status(time.monotonic() - self._began)))
+            status.truncate(console.width - 3, overflow="ellipsis")
+            spinner.update(text=status)
+            draft = Text(safe(self._draft.strip()), "dim").wrap(console, console.width)[-4:]
+            return Group(*(draft if self._draft else ()), spinner)
+
+        self._live = Live(
+            console=console,
+            get_renderable=draw,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._drawn = 0.0
+
+    def close(self) -> None:
+        super().close()
+        self._live.stop()
+
+    def show(self, events: Sequence[Told]) -> None:
+        if any(event["type"] in ("message", "attempt_finished") for event in events):
+            self._draft = ""
+        super().show(events)
+        if self._held is None and time.monotonic() - self._drawn > 0.09 and not self.result:
+            self._drawn = time.monotonic()
+            self._live.start()
+            self._live.refresh()
+
+    def say(self, line: Line) -> None:
+        if self._held is None:
+            self._live.console.out(safe(line.text), style=line.color, highlight=False)
+        else:
+            self._held.append(line)
+
+    def stream(self, text: str) -> None:
+        self._draft = (self._draft + text)[-1000:]
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if self._held is not None:
+            yield
+            return
+        self._live.stop()
+        self._held = held = []
+        try:
+            yield
+        finally:
+            self._held = None
+            for line in held:
+                self.say(line)
+
+
+def open_viewer(*, json: bool, prompts: bool) -> Viewer:
+    if json:
+        return JsonViewer()
+    live = sys.stderr.isatty() and os.environ.get("TERM", "dumb") != "dumb"
+    return LiveViewer(prompts=prompts) if live else LineViewer(prompts=prompts)
