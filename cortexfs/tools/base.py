@@ -57,7 +57,7 @@ class Site:
     workspace: Path | None
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
-    """Beside the workspace: the thread folder, the artifact, the project's notes."""
+    """Folders beside the workspace: the thread's, the artifact's, the project's notes."""
     env: Mapping[str, str] = field(default_factory=dict)
     before_write: Callable[[], Awaitable[None]] | None = None
     """Awaited before each tool that is not read-only."""

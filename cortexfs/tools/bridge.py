@@ -1,7 +1,4 @@
-"""`cortex-task` inside an agent's shell, where the Home is out of reach: the owner runs it instead.
-
-This file also runs as a script, with nothing but the standard library.
-"""
+"""`cortex-task` inside an agent's shell, where the Home is out of reach: the owner runs it instead."""
 
 import os
 import sys
@@ -28,7 +25,3 @@ def forward(arguments: list[str]) -> int | None:
     sys.stdout.write(stdout)
     sys.stderr.write(stderr)
     return int(code)
-
-
-if __name__ == "__main__":
-    sys.exit(forward(sys.argv[1:]))

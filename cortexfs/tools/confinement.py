@@ -60,37 +60,32 @@ def for_files(site: Site, settings: Settings, project: WorkspaceSettings) -> Con
     home = site.home
     workspace = _real([site.workspace] if site.workspace else [])
     extra = [Path(folder, os.path.expanduser(path)) for path in project.writable for folder in workspace]
-    own = (*workspace, *_real(extra))
+    own = (*workspace, *_grants(extra, site))
     read_only = settings.sandbox.mode == "read_only"
-    granted = _real(site.write)
+    granted = _grants(site.write, site)
     records = [
         folder / name for folder in granted if folder.is_relative_to(home.projects) for name in TASK_RECORDS
     ]
     user = Path.home().resolve()
     return Confinement(
         writable=granted if read_only else (*own, *granted),
-        readable=(*own, *_real(site.read), *_real([home.plugins])),
+        readable=(*own, *_grants(site.read, site), *_real([home.plugins])),
         protected=(*records, *(folder / name for folder in workspace for name in PROGRAM_SETTINGS)),
         hidden=(home.root, *(user / name for name in KEY_PLACES.split())),
         network=settings.sandbox.network if project.network is None else project.network,
     )
 
 
-def for_commands(
-    files: Confinement,
-    site: Site,
-    repository: Repository | None,
-    branch: str | None,
-    rules: Iterable[PermissionRule],
-) -> Confinement:
-    """Adds what a commit to `branch` needs, and the plain paths that rules deny to file tools."""
+def for_commands(files: Confinement, site: Site, rules: Iterable[PermissionRule]) -> Confinement:
+    """Adds what a commit needs, and the plain paths that rules deny to file tools."""
     writable, readable, protected = list(files.writable), list(files.readable), list(files.protected)
     hidden = [*_real(files.hidden)]
+    repository = repository_of(site)
     if repository and files.level(str(repository.common)) != "hidden":
         readable += [repository.top, repository.common]
         if site.workspace and files.level(str(site.workspace.resolve())) == "writable":
-            writable += repository.writable(branch)
-            protected += repository.protected(branch)
+            writable += repository.writable()
+            protected += repository.protected()
     for rule in rules:
         plain = rule.pattern.removesuffix("/**").removesuffix("/*")
         if rule.action == "deny" and rule.tool in ("Read", "Write", "Edit") and "*" not in plain:
@@ -106,15 +101,31 @@ def confinement_for(site: Site, settings: Settings, project: WorkspaceSettings) 
     """For a command that no agent asked for, such as a project's tests. None if no sandbox is wanted."""
     if not wants_sandbox(settings):
         return None
-    repository = Repository.around(site.workspace.resolve()) if site.workspace else None
-    rules = (*settings.permissions, *project.permissions)
     return for_commands(
-        for_files(site, settings, project), site, repository, repository.branch if repository else None, rules
+        for_files(site, settings, project), site, (*settings.permissions, *project.permissions)
     )
+
+
+def repository_of(site: Site) -> Repository | None:
+    return Repository.around(site.workspace.resolve()) if site.workspace else None
 
 
 def wants_sandbox(settings: Settings) -> bool:
     return settings.control_profile != "full_access" and settings.sandbox.mode != "off"
+
+
+def _grants(paths: Iterable[Path], site: Site) -> tuple[Path, ...]:
+    """Leaves out what lies in a writable folder anyway: the agent could have put a link in its place."""
+    home = site.home.root
+    folders = [*site.write, *([site.workspace, site.workspace.resolve()] if site.workspace else [])]
+
+    def is_covered(path: Path) -> bool:
+        return any(
+            folder in path.parents and folder.is_relative_to(home) == path.is_relative_to(home)
+            for folder in folders
+        )
+
+    return _real(path for path in (Path(os.path.normpath(path)) for path in paths) if not is_covered(path))
 
 
 def _real(paths: Iterable[Path]) -> tuple[Path, ...]:

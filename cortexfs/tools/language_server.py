@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from lsprotocol import types
+from pygls.client import JsonRPCClient
 from pygls.exceptions import JsonRpcException
 from pygls.io_ import run_async
-from pygls.lsp.client import LanguageClient
 
 from cortexfs.config.settings import FileProgram
 from cortexfs.tools.base import ToolContext, ToolError
@@ -28,6 +27,8 @@ LANGUAGES = (
     *(("js", "javascript"), ("mjs", "javascript"), ("cjs", "javascript")),
 )
 
+ERROR, WARNING = 1, 2
+
 T = TypeVar("T")
 
 
@@ -35,13 +36,14 @@ class LanguageServer:
     def __init__(self, program: FileProgram, context: ToolContext) -> None:
         self._program = program
         self._context = context
-        self._client = LanguageClient("cortexfs", "1")
+        # The typed client rejects a whole reply over one field it does not know, as in ruff's first reply.
+        self._client = JsonRPCClient()
         self._child: Child | None = None
         self._ended: asyncio.Task[str] | None = None
         self._unusable = False
         self._pulls = False
         self._versions: dict[str, int] = {}
-        self._published: dict[str, Sequence[types.Diagnostic]] = {}
+        self._published: dict[str, Sequence[Any]] = {}
         self._news = asyncio.Event()
 
     async def check(self, path: str, text: str) -> list[str]:
@@ -54,11 +56,13 @@ class LanguageServer:
         uri = Path(path).as_uri()
         self._send(uri, text)
         found = await self._within(CHECK_SECONDS, self._pull(uri) if self._pulls else self._await_push(uri))
+        ranked = sorted(
+            (getattr(item, "severity", None) or ERROR, *_place(item), item.message) for item in found
+        )
         return [
-            f"line {item.range.start.line + 1}:{item.range.start.character + 1} "
-            f"{'warning' if item.severity == types.DiagnosticSeverity.Warning else 'error'}: {item.message}"
-            for item in sorted(found, key=lambda item: (item.severity or 1, item.range.start.line))
-            if (item.severity or 1) <= types.DiagnosticSeverity.Warning
+            f"line {line}:{column} {'error' if severity == ERROR else 'warning'}: {message}"
+            for severity, line, column, message in ranked
+            if severity <= WARNING
         ]
 
     async def close(self) -> None:
@@ -78,30 +82,32 @@ class LanguageServer:
         self._listen()
         self._client.protocol.set_writer(self._child.stdin)
         self._ended = asyncio.create_task(self._read(self._child))
-        documents = types.TextDocumentClientCapabilities(
-            publish_diagnostics=types.PublishDiagnosticsClientCapabilities(version_support=True),
-            diagnostic=types.DiagnosticClientCapabilities(),
-        )
-        hello = types.InitializeParams(
-            types.ClientCapabilities(text_document=documents),
-            root_uri=root.as_uri(),
-            workspace_folders=[types.WorkspaceFolder(root.as_uri(), root.name)],
-        )
-        result = await self._within(START_SECONDS, self._client.initialize_async(hello))
-        self._pulls = bool(result.capabilities.diagnostic_provider)
-        self._client.initialized(types.InitializedParams())
+        hello = {
+            "processId": None,
+            "rootUri": root.as_uri(),
+            "workspaceFolders": [{"uri": root.as_uri(), "name": root.name}],
+            "capabilities": {
+                "textDocument": {"publishDiagnostics": {"versionSupport": True}, "diagnostic": {}}
+            },
+        }
+        result = await self._within(START_SECONDS, self._request("initialize", hello))
+        self._pulls = getattr(result.capabilities, "diagnosticProvider", None) is not None
+        self._client.protocol.notify("initialized", {})
 
     def _listen(self) -> None:
-        @self._client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
-        def published(params: types.PublishDiagnosticsParams) -> None:
+        def published(params: Any) -> None:
             uri = unquote(params.uri)
-            if params.version in (None, self._versions.get(uri)):
+            if getattr(params, "version", None) in (None, self._versions.get(uri)):
                 self._published[uri] = params.diagnostics
                 self._news.set()
 
+        self._client.feature("textDocument/publishDiagnostics")(published)
         # Without a handler, the library warns on the user's terminal about each of these.
-        for method in (types.WINDOW_LOG_MESSAGE, types.WINDOW_SHOW_MESSAGE, types.PROGRESS):
+        for method in ("window/logMessage", "window/showMessage", "$/progress", "client/registerCapability"):
             self._client.feature(method)(lambda params: None)
+
+    async def _request(self, method: str, params: object) -> Any:
+        return await asyncio.wrap_future(self._client.protocol.send_request(method, params))
 
     async def _read(self, child: Child) -> str:
         messages = run_async(threading.Event(), child.stdout, self._client.protocol)
@@ -112,23 +118,23 @@ class LanguageServer:
         key = unquote(uri)
         version = self._versions[key] = self._versions.get(key, 0) + 1
         self._published.pop(key, None)
+        notify, document = self._client.protocol.notify, {"uri": uri, "version": version}
         if version == 1:
             extension = uri.rpartition(".")[2]
-            item = types.TextDocumentItem(uri, dict(LANGUAGES).get(extension, extension), version, text)
-            self._client.text_document_did_open(types.DidOpenTextDocumentParams(item))
+            language = dict(LANGUAGES).get(extension, extension)
+            notify(
+                "textDocument/didOpen", {"textDocument": {**document, "languageId": language, "text": text}}
+            )
         else:
-            document = types.VersionedTextDocumentIdentifier(version, uri)
-            changes = [types.TextDocumentContentChangeWholeDocument(text)]
-            self._client.text_document_did_change(types.DidChangeTextDocumentParams(document, changes))
-        self._client.text_document_did_save(
-            types.DidSaveTextDocumentParams(types.TextDocumentIdentifier(uri))
+            notify("textDocument/didChange", {"textDocument": document, "contentChanges": [{"text": text}]})
+        notify("textDocument/didSave", {"textDocument": {"uri": uri}})
+
+    async def _pull(self, uri: str) -> Sequence[Any]:
+        return getattr(
+            await self._request("textDocument/diagnostic", {"textDocument": {"uri": uri}}), "items", ()
         )
 
-    async def _pull(self, uri: str) -> Sequence[types.Diagnostic]:
-        request = types.DocumentDiagnosticParams(types.TextDocumentIdentifier(uri))
-        return getattr(await self._client.text_document_diagnostic_async(request), "items", ())
-
-    async def _await_push(self, uri: str) -> Sequence[types.Diagnostic]:
+    async def _await_push(self, uri: str) -> Sequence[Any]:
         while unquote(uri) not in self._published:
             self._news.clear()
             await self._news.wait()
@@ -152,3 +158,7 @@ class LanguageServer:
         raise ToolError(
             f"it exited. {self._ended.result()}" if done else f"no answer came within {seconds} s."
         )
+
+
+def _place(diagnostic: Any) -> tuple[int, int]:
+    return diagnostic.range.start.line + 1, diagnostic.range.start.character + 1

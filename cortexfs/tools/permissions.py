@@ -15,8 +15,14 @@ from cortexfs.config.settings import ControlProfile, WorkspaceSettings
 from cortexfs.home.model import Model
 from cortexfs.tools import sandbox
 from cortexfs.tools.base import Access, Answer, Person, Question, Site, ToolError
-from cortexfs.tools.confinement import TASK_RECORDS, Confinement, for_commands, for_files, wants_sandbox
-from cortexfs.tools.repository import Repository
+from cortexfs.tools.confinement import (
+    TASK_RECORDS,
+    Confinement,
+    for_commands,
+    for_files,
+    repository_of,
+    wants_sandbox,
+)
 from cortexfs.tools.rules import rule_for, ruling
 
 Action = Literal["allow", "ask", "deny"]
@@ -40,6 +46,25 @@ class Finding(Model, frozen=True):
     reason: str = ""
 
 
+class Policy:
+    """What one version of the settings says about this agent at this site."""
+
+    def __init__(self, library: Library, agent: Agent, site: Site) -> None:
+        self.library = library
+        self._agent = agent
+        self._site = site
+        folder = site.project or site.workspace
+        self._project = library.workspace_settings(folder) if folder else WorkspaceSettings()
+        self.rules = (*library.settings.permissions, *self._project.permissions, *agent.permissions)
+
+    @cached_property
+    def files(self) -> Confinement:
+        """Worked out at the first need, since many turns call no tool."""
+        site = self._site
+        plugins = (site.home.root / os.path.expanduser(folder) for folder in self._agent.plugin_dirs)
+        return for_files(replace(site, read=(*site.read, *plugins)), self.library.settings, self._project)
+
+
 class Gate:
     """Settings are read at each call, so an edited rule holds at once."""
 
@@ -48,11 +73,11 @@ class Gate:
         self.agent = agent
         self.site = site
         self._person = person
-        self._cached: tuple[Library, Confinement, tuple[PermissionRule, ...]] | None = None
+        self._cached: Policy | None = None
 
     @property
     def rules(self) -> tuple[PermissionRule, ...]:
-        return self._policy()[1]
+        return self._policy.rules
 
     async def authorize(
         self,
@@ -95,8 +120,7 @@ class Gate:
         """What a sandbox must enforce now. None when settings want no sandbox."""
         if not wants_sandbox(self.config.current.settings):
             return None
-        files, rules = self._policy()
-        return for_commands(files, self.site, *self._repository, rules)
+        return for_commands(self._policy.files, self.site, self.rules)
 
     def forbids(self, tool: str) -> bool:
         """Whether a rule denies the tool whatever its arguments."""
@@ -105,7 +129,7 @@ class Gate:
 
     def may_search(self, tool: str, path: str, root: str) -> bool:
         """Whether a search that was allowed in `root` may take in this path below it."""
-        files, rules = self._policy()
+        files, rules = self._policy.files, self.rules
         rule = ruling(rules, tool, Access("read", path), self._workspace)
         if (
             rule
@@ -139,7 +163,7 @@ class Gate:
         return Finding(rule.action, "rule", f"The rule {_as_json(rule)} applies.")
 
     def _by_default(self, access: Access, sandboxed: bool) -> Finding:
-        files = self._policy()[0]
+        files = self._policy.files
         match access.kind:
             case "command":
                 allowed, doubt = sandboxed, "It would run outside a sandbox."
@@ -168,12 +192,13 @@ class Gate:
             return None
         if _within(path, home.projects) and os.path.basename(path) in TASK_RECORDS:
             return "Tasks and verdicts change through the backlog tools, not by editing their files."
-        if _within(path, home.root) and self._policy()[0].level(path) in ("hidden", "readable"):
+        files = self._policy.files
+        granted = files.level(path) != "hidden" and not _within(path, home.plugins)
+        linked = (os.path.realpath(folder) for folder in (home.config, home.hooks, home.prompts))
+        if (_within(path, home.root) and not granted) or any(_within(path, folder) for folder in linked):
             return "Agents cannot write the Home's configuration, hooks or records."
-        if any(_within(path, os.path.realpath(folder)) for folder in (home.config, home.hooks, home.prompts)):
-            return "Agents cannot write the Home's configuration, hooks or records."
-        repository = self._repository[0]
-        controls = repository.protected(None) if repository else ()
+        repository = repository_of(self.site)
+        controls = repository.protected() if repository else ()
         if ".git" in path.lower().split("/") or any(_within(path, control) for control in controls):
             return "Agents cannot write a repository's hooks, configuration or other files under .git."
         return None
@@ -213,26 +238,15 @@ class Gate:
             access.kind, os.path.realpath(path if path.startswith("/") else f"{self.site.directory}/{path}")
         )
 
-    def _policy(self) -> tuple[Confinement, tuple[PermissionRule, ...]]:
-        library = self.config.current
-        if self._cached is None or self._cached[0] is not library:
-            folder = self.site.project or self.site.workspace
-            project = library.workspace_settings(folder) if folder else WorkspaceSettings()
-            rules = (*library.settings.permissions, *project.permissions, *self.agent.permissions)
-            plugins = (self.site.home.root / os.path.expanduser(folder) for folder in self.agent.plugin_dirs)
-            site = replace(self.site, read=(*self.site.read, *plugins))
-            self._cached = library, for_files(site, library.settings, project), rules
-        return self._cached[1:]
+    @property
+    def _policy(self) -> Policy:
+        if self._cached is None or self._cached.library is not self.config.current:
+            self._cached = Policy(self.config.current, self.agent, self.site)
+        return self._cached
 
     @cached_property
     def _workspace(self) -> str | None:
         return os.path.realpath(self.site.workspace) if self.site.workspace else None
-
-    @cached_property
-    def _repository(self) -> tuple[Repository | None, str | None]:
-        """With the branch as first seen: pointing HEAD at another does not make that the agent's own."""
-        repository = Repository.around(self.site.workspace.resolve()) if self.site.workspace else None
-        return repository, repository.branch if repository else None
 
 
 def _wish(tool: str, access: Access) -> str:

@@ -23,8 +23,10 @@ class Repository:
     def around(cls, folder: Path) -> "Repository | None":
         for top in (folder, *folder.parents):
             dot_git = top / ".git"
+            if dot_git.is_symlink():
+                return None  # An agent could have made it, to open up another repository.
             if (dot_git / "HEAD").is_file():
-                return cls(top, dot_git.resolve(), dot_git.resolve())
+                return cls(top, dot_git, dot_git)
             if dot_git.is_file():
                 return cls._linked(top)
         return None
@@ -44,27 +46,21 @@ class Repository:
 
     @property
     def branch(self) -> str | None:
-        """The branch that commits may move. In a linked worktree, never one that another checkout has."""
         head = _text(self.private / "HEAD")
-        others = [self.common, *self.common.glob("worktrees/*")] if self.private != self.common else []
-        if any(_text(folder / "HEAD") == head for folder in others if folder != self.private):
-            return None
         return (
             head.removeprefix("ref: ") if head.startswith("ref: refs/heads/") and ".." not in head else None
         )
 
-    def writable(self, branch: str | None) -> list[Path]:
+    def writable(self) -> list[Path]:
         if self.private == self.common:
             return [self.private]
-        paths = [self.private, self.common / "objects", self.common / "lfs"]
-        if branch:
-            # Git locks a ref by creating a file beside it, and removes the folder when it packs refs.
-            for folder in ((self.common / branch).parent, (self.common / "logs" / branch).parent):
-                folder.mkdir(parents=True, exist_ok=True)
-                paths.append(folder)
+        paths = [self.private, *filter(Path.is_dir, (self.common / "objects", self.common / "lfs"))]
+        if branch := self.branch:
+            # Git locks a ref by creating a file beside it.
+            paths += [(self.common / branch).parent, (self.common / "logs" / branch).parent]
         return paths
 
-    def protected(self, branch: str | None) -> list[Path]:
+    def protected(self) -> list[Path]:
         folders = [self.private, self.common, *_submodules(self.private)]
         paths = [folder / name for folder in folders for name in CONTROL_FILES]
         paths += [
@@ -74,9 +70,11 @@ class Repository:
         paths.append(self.common / "worktrees")
         if self.private != self.top / ".git":
             paths.append(self.top / ".git")
-        if self.private != self.common and branch:
+        if self.private != self.common:
+            paths.append(self.private / "HEAD")  # It says which branch is the agent's own.
+        if self.private != self.common and (branch := self.branch):
             own = self.common / branch
-            paths += [ref for ref in own.parent.iterdir() if ref != own and ref.suffix != ".lock"]
+            paths += [ref for ref in own.parent.glob("*") if ref != own and ref.suffix != ".lock"]
         return paths
 
 

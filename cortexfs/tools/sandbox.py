@@ -27,7 +27,9 @@ def problem() -> str | None:
 
 @cache
 def _try(program: str) -> str | None:
-    options = ["-p", "(version 1)(allow default)"] if MACOS else [*ISOLATION, "--unshare-net"]
+    options = (
+        ["-p", "(version 1)(allow default)"] if MACOS else [*ISOLATION, "--unshare-net", "--proc", "/proc"]
+    )
     if complaint := probe([program, *options, "true"]):
         return (
             f"{program} does not work here ({complaint}). Until it may confine processes, each command asks."
@@ -57,10 +59,11 @@ class Sandbox:
     def wrap(self, confinement: Confinement, line: str, cwd: Path) -> list[str]:
         command = ["env", f"TMPDIR={self.scratch}", *shell(line)]
         confinement = replace(confinement, writable=(*confinement.writable, self.scratch))
+        if not cwd.is_dir():
+            raise CortexError(f"The workspace {cwd} does not exist.")
+        _make_folders(confinement)
         if MACOS:
             return [*seatbelt(confinement), *command]
-        if repository := confinement.repository:
-            _make_mount_points(confinement, repository.common)
         enter: list[str] = []
         isolate = [] if confinement.network else ["--unshare-net"]
         if isolate and self._network and not self._network[0].ended.done():
@@ -135,14 +138,17 @@ async def run_confined(
         undo_redirects(confinement)
 
 
-def _make_mount_points(confinement: Confinement, git_folder: Path) -> None:
-    if (git_folder / "hooks") in confinement.protected and not os.path.lexists(git_folder / "hooks"):
-        (git_folder / "hooks").mkdir()
+def _make_folders(confinement: Confinement) -> None:
+    """Only what exists can be opened or closed to a command."""
+    hooks = [path for path in confinement.protected if path.name == "hooks"]
+    for folder in (*confinement.writable, *hooks):
+        if not os.path.lexists(folder):
+            folder.mkdir(parents=True, exist_ok=True)
 
 
 def _programs() -> list[Path]:
     """Installations that commands need even when they lie in a folder which the sandbox replaces."""
     folders = [Path(folder) for folder in os.get_exec_path() if folder.startswith("/")]
     prefixes = [folder.parent for folder in folders if (folder.parent / "lib").is_dir()]
-    ours = [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent]
+    ours = [Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent]
     return [*folders, *prefixes, *ours, Path("/etc/resolv.conf").resolve(), Path("/run/current-system")]

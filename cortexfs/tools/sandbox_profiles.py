@@ -1,5 +1,6 @@
 """Translates a `Confinement` into the arguments of bubblewrap and of Seatbelt."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from cortexfs.tools.confinement import Confinement, Level
 
 ISOLATION = (
     *("--die-with-parent", "--new-session", "--unshare-user", "--unshare-pid", "--unshare-ipc"),
-    *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
+    *("--cap-drop", "ALL", "--ro-bind", "/", "/"),
 )
 SEATBELT = "/usr/bin/sandbox-exec"
 SEATBELT_BASE = """(version 1)
@@ -29,37 +30,38 @@ SEATBELT_NETWORK = """(allow network-outbound (remote ip) (literal "/private/var
 
 
 def bubblewrap(confinement: Confinement, scratch: Path, programs: Iterable[Path]) -> list[str]:
+    """Later mounts cover earlier ones, and a folder sorts before what is in it."""
     # /tmp and /run hold the sockets of Docker, D-Bus and ssh-agent, which a read-only mount would not close.
     replaced = [folder.resolve() for folder in map(Path, ("/tmp", "/var/tmp", "/run")) if folder.is_dir()]
-    options = [*ISOLATION]
-    for folder in replaced:
-        options += ["--bind", str(scratch), str(folder)] if folder.name == "tmp" else ["--tmpfs", str(folder)]
+    mounts = {"/dev": ["--dev"], "/proc": ["--proc"]}
+    mounts |= {
+        str(folder): ["--bind", str(scratch)] if folder.name == "tmp" else ["--tmpfs"] for folder in replaced
+    }
     levels: dict[str, Level] = {
         str(path): "readable"
         for path in programs
         if any(folder in path.parents for folder in replaced) and confinement.level(str(path)) is None
     }
-    levels |= {path: level for path, level in confinement.levels.items() if Path(path) not in replaced}
     sealed: list[str] = []
-    for name, level in _outermost_first(levels):
+    for name, level in (levels | confinement.levels).items():
         path = Path(name)
-        if not path.exists() or (level == "protected" and path.is_symlink()):
+        if not os.path.exists(path) or (level == "protected" and path.is_symlink()):
             continue
         if level != "hidden":
-            options += ["--bind" if level == "writable" else "--ro-bind", name, name]
+            mounts[name] = ["--bind" if level == "writable" else "--ro-bind", name]
         elif path.is_dir():
-            options += ["--tmpfs", name]
+            mounts[name] = ["--tmpfs"]
             sealed += ["--remount-ro", name]  # A write there fails, where it would otherwise vanish.
         else:
-            options += ["--ro-bind", "/dev/null", name]
-    return [*options, *sealed]
+            mounts[name] = ["--ro-bind", "/dev/null"]
+    return [*ISOLATION, *(word for name in sorted(mounts) for word in (*mounts[name], name)), *sealed]
 
 
 def seatbelt(confinement: Confinement) -> list[str]:
     """Later rules win. Paths go in as parameters, so that no name can change the profile."""
     rules = [SEATBELT_BASE, *([SEATBELT_NETWORK] if confinement.network else [])]
     parameters: list[str] = []
-    for number, (path, level) in enumerate(_outermost_first(confinement.levels)):
+    for number, (path, level) in enumerate(sorted(confinement.levels.items())):
         parameters += ["-D", f"P{number}={path}"]
         below, itself = f'(subpath (param "P{number}"))', f'(literal (param "P{number}"))'
         rules.append(f"({'deny' if level == 'hidden' else 'allow'} file-read-data {below})")
@@ -68,7 +70,3 @@ def seatbelt(confinement: Confinement) -> list[str]:
             rules.append(f"(allow network-bind network-outbound {below})")
             rules.append(f"(deny file-write-unlink (require-all {itself} (vnode-type DIRECTORY)))")
     return [SEATBELT, "-p", "\n".join(rules), *parameters]
-
-
-def _outermost_first(levels: dict[str, Level]) -> list[tuple[str, Level]]:
-    return sorted(levels.items(), key=lambda entry: entry[0].count("/"))

@@ -152,6 +152,8 @@ async def _in_background(arguments: Bash, context: ToolContext) -> ToolResult:
 async def _start(arguments: Bash, context: ToolContext) -> Job:
     site, owner = context.site, context.log.session
     env = {**dict(UNATTENDED), **site.env}
+    # Git's last resort. Where the user has no identity, the agent could neither commit nor configure one.
+    env["EMAIL"] = os.environ.get("EMAIL", "cortexfs@localhost")
     if "CORTEX_TASK_PROJECT" in env:
         from cortexfs.tools.task_relay import TaskRelay
 

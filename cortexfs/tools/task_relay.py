@@ -14,6 +14,7 @@ from cortexfs.tools import bridge
 from cortexfs.tools.base import ToolContext
 from cortexfs.tools.sandbox import Sandbox
 
+COMMAND = (sys.executable, "-P", "-m", "cortexfs.cli.task")
 SECONDS = 60
 LONGEST_REQUEST = 1 << 20
 
@@ -35,9 +36,7 @@ class TaskRelay:
         address = self._folder / "socket"
         if self._server is None:
             command = self._folder / "cortex-task"
-            command.write_text(
-                f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", bridge.__file__])} "$@"\n'
-            )
+            command.write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
             command.chmod(0o700)
             self._server = await asyncio.start_unix_server(self._serve, address, limit=LONGEST_REQUEST)
         return {
@@ -61,7 +60,7 @@ class TaskRelay:
         context, home = self._context, self._context.site.home
         async with self._one_at_a_time:
             done = await context.processes.run(
-                [sys.executable, "-P", "-m", "cortexfs.cli.task", *arguments],
+                [*COMMAND, *arguments],
                 owner=context.log.session,
                 cwd=home.root,
                 timeout=SECONDS,

@@ -88,7 +88,7 @@ class Toolbox:
         """Run one call and record its result. A call that once started is never run again."""
         log = self._context.log
         if log.was_started(call):
-            return self._record(call, ToolResult(INTERRUPTED, is_error=True))
+            return self.record(call, ToolResult(INTERRUPTED, is_error=True))
         try:
             tool = self._catalog.find(call.name)
             arguments = _parse(tool, call.arguments)
@@ -99,15 +99,15 @@ class Toolbox:
             raise
         except (ToolError, CortexError, OSError) as error:
             log.start_tool(call, "", None)
-            return self._record(call, _failure(error))
+            return self.record(call, _failure(error))
         if decision.allowed and not tool.read_only and self.gate.site.before_write:
             await self.gate.site.before_write()
         log.start_tool(call, self._summary(decision), _authorization(decision))
         if not decision.allowed:
-            return self._record(call, ToolResult(f"Permission denied. {decision.reason}", is_error=True))
+            return self.record(call, ToolResult(f"Permission denied. {decision.reason}", is_error=True))
         if not tool.read_only:
             await log.tree.sync()
-        return self._record(call, await self._run(tool, arguments, call, decision), tool.limit)
+        return self.record(call, await self._run(tool, arguments, call, decision), tool.limit)
 
     async def _run(
         self, tool: Tool[Any], arguments: object, call: ToolCall, decision: Decision
@@ -123,7 +123,8 @@ class Toolbox:
             return _failure(error)
         return ToolResult(result) if isinstance(result, str) else result
 
-    def _record(self, call: ToolCall, result: ToolResult, limit: int = Tool.limit) -> ToolResult:
+    def record(self, call: ToolCall, result: ToolResult, limit: int = Tool.limit) -> ToolResult:
+        """Record a result, and return it as the model sees it."""
         log = self._context.log
         whole = self._clean(result.text)
         text = shorten(whole, limit)

@@ -115,9 +115,27 @@ async def test_a_worktree_commits_to_its_own_branch_only(bench, git, branch):
     await bench.fails("Bash", command="echo gitdir: /elsewhere > .git")
     await bench.call("Bash", command=f"touch {bench.workspace}/stray; git symbolic-ref HEAD refs/heads/main")
     bench.new_turn(site=bench.gate.site)
-    await bench.fails("Bash", command="git commit --allow-empty -qm Third")
+    await bench.ok("Bash", command="git commit --allow-empty -qm Third")
     assert git("rev-parse", "main") == main
     assert not (bench.workspace / "stray").exists()
+
+
+async def test_a_link_in_place_of_a_granted_path_opens_nothing(bench, tmp_path):
+    outside, folder = tmp_path / "outside", bench.home.thread_folders / "thr_1"
+    for made in (outside, folder):
+        made.mkdir(parents=True)
+    (outside / "HEAD").write_text("mine")
+    (folder / "artifact.md").symlink_to(outside / "HEAD")
+    (bench.workspace / ".git").symlink_to(outside)
+    bench.new_turn(site=Site(bench.home, bench.workspace, write=(folder, folder / "artifact.md")))
+    await bench.call("Bash", command=f"echo x > {folder}/artifact.md; echo x > .git/HEAD")
+    await bench.fails("Write", file_path=f"{folder}/artifact.md", content="x")
+    assert (outside / "HEAD").read_text() == "mine"
+
+
+async def test_a_commit_needs_no_identity(bench, git):
+    (Path.home() / ".gitconfig").unlink()
+    await bench.ok("Bash", command="git commit --allow-empty -m Second")
 
 
 async def test_a_folder_of_a_repository_can_commit(bench, git):
