@@ -159,8 +159,8 @@ def _syntax_hint(error: json.JSONDecodeError) -> str:
         return "the file ends too early; close every { and ["
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments"
-    if before.endswith(",") and after.startswith(("}", "]")):
-        return f"remove the comma before {after[0]}"
+    if trailing := re.match(r",\s*([}\]])", after if after[0] == "," else before[-1:] + after):
+        return f"remove the comma before {trailing[1]}"
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 

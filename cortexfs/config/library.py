@@ -3,10 +3,11 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import msgspec
 
 from cortexfs.config.agents import build_agent
 from cortexfs.config.definitions import ACTIVE, Agent, PermissionRule, Template
@@ -18,7 +19,7 @@ from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestio
 from cortexfs.config.profiles import Profile
 from cortexfs.config.profiles_file import Profiles, load_profiles
 from cortexfs.config.reading import Reading
-from cortexfs.config.secrets import MIN_LENGTH, VENDOR_KEY_NAMES
+from cortexfs.config.secrets import MIN_LENGTH, VENDOR_KEY_NAMES, named_secrets
 from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
 from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
 from cortexfs.config.shells import build_binding, build_shell
@@ -35,8 +36,7 @@ T = TypeVar("T")
 Key = tuple[str, str]
 
 
-@dataclass(frozen=True)
-class Loaded(Generic[T]):
+class Loaded(msgspec.Struct, Generic[T], frozen=True):
     value: T | None
     """None when there is no such file, or when it is broken and never was good."""
     problems: tuple[Problem, ...]
@@ -101,6 +101,7 @@ class Library:
         chains = [(profile, *profile.fallback) for profile in profiles.by_name.values()] if profiles else []
         slack = (layered and layered.settings.slack) or SlackSettings()
         keys = {profile.api_key_env for chain in chains for profile in chain if profile.api_key_env}
+        keys |= named_secrets(layered.layers) if layered else set()
         return VENDOR_KEY_NAMES | keys | {slack.bot_token_env, slack.app_token_env}
 
     @cached_property
@@ -196,7 +197,7 @@ class Library:
             reading.problems.extend(error.problems)
         loaded = Loaded(value, tuple(dict.fromkeys(reading.problems)), reading.files)
         if earlier and earlier.value is not None and (errors_in(loaded.problems) or earlier.value == value):
-            loaded = replace(loaded, value=earlier.value)
+            loaded = msgspec.structs.replace(loaded, value=earlier.value)
         return self._loaded.setdefault(key, loaded)
 
     def _build(self, reading: Reading, kind: Kind, name: str) -> Agent | Template | ShellFile | None:
@@ -263,7 +264,8 @@ class Config:
 
     def refresh(self) -> None:
         """Take up changes now, without waiting for the watcher."""
-        self.current = self.current.after(self.current.source.outdated())
+        if changed := self.current.source.outdated():
+            self.current = self.current.after(changed)
 
     async def add_permission(self, workspace: Path, rule: PermissionRule) -> None:
         """Keep a rule for this project, in the settings file."""

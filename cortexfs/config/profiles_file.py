@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
@@ -52,8 +51,7 @@ class ProfilesFile(Model, frozen=True):
     profiles: dict[str, NamedEntry] = {}
 
 
-@dataclass(frozen=True)
-class Profiles:
+class Profiles(msgspec.Struct, frozen=True):
     default: str | None
     by_name: dict[str, Profile]
     secrets: set[str]

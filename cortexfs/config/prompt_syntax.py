@@ -1,7 +1,8 @@
 """A prompt file as a tree: frontmatter, text, and `@block`, `@fill` and `@if` sections."""
 
 import re
-from dataclasses import dataclass, field
+
+import msgspec
 
 from cortexfs.config.problems import InvalidError, Problem
 
@@ -13,24 +14,21 @@ _TAG = r"@(?:(block|fill|if)\([ \t]*(!?[\w-]+)[ \t]*\)|end(block|fill|if)\b)"
 _TAGS = rf"^[ \t]*+{_TAG}[ \t]*(?:\n|\Z)|{_TAG}"
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(msgspec.Struct, frozen=True):
     file: str
     line: int
     text: str
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(msgspec.Struct, frozen=True):
     file: str
     line: int
     kind: str
     name: str
-    body: list["Span | Section"] = field(default_factory=list)
+    body: list["Span | Section"] = []
 
 
-@dataclass(frozen=True)
-class PromptFile:
+class PromptFile(msgspec.Struct, frozen=True):
     path: str
     variables: dict[str, str] | None
     """None when there is no frontmatter."""
@@ -69,7 +67,8 @@ def parse(file: PromptFile) -> list[Span | Section]:
 
 def _variables(path: str, text: str, first_line: int) -> dict[str, str] | None:
     """The frontmatter's values, all as text. None for prose between two horizontal rules."""
-    from ruamel.yaml import YAML, MappingNode, ScalarNode, YAMLError
+    from ruamel.yaml import YAML, MappingNode, ScalarNode
+    from ruamel.yaml.error import YAMLError
 
     if len(text) > _MAX_FRONTMATTER:
         raise _error(path, first_line, f"the frontmatter is longer than {_MAX_FRONTMATTER:,} characters")

@@ -20,15 +20,25 @@ _SECRET_NAME = r"(?i)(key|token|secret|password|authorization|credentials?)$"
 MIN_LENGTH = 12
 
 
-def written_secrets(data: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
-    """Literal values of environment variables and headers whose names suggest a credential."""
+def written_secrets(data: object) -> Iterator[tuple[FieldPath, str]]:
+    """Credentials that are written out, with their places."""
+    for path, text in _credentials(data, ()):
+        if "${" not in text and len(value := text.removeprefix("Bearer ")) >= MIN_LENGTH:
+            yield path, value
+
+
+def named_secrets(data: object) -> set[str]:
+    """The variables that credentials are taken from, written `${NAME}`."""
+    return {name for _, text in _credentials(data, ()) for name in re.findall(r"\$\{(\w+)", text)}
+
+
+def _credentials(data: object, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    """The environment variables and headers whose names suggest a credential."""
     if isinstance(data, dict | list):
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from written_secrets(item, (*path, key))
-    elif isinstance(data, str) and len(path) > 1 and path[-2] in _MAPS and "${" not in data:
-        value = data.removeprefix("Bearer ")
-        if len(value) >= MIN_LENGTH and re.search(_SECRET_NAME, str(path[-1])):
-            yield path, value
+            yield from _credentials(item, (*path, key))
+    elif isinstance(data, str) and path[1:] and path[-2] in _MAPS and re.search(_SECRET_NAME, str(path[-1])):
+        yield path, data
 
 
 def warn_of_secrets(document: Document) -> None:

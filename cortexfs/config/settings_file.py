@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from cortexfs.config.definitions import PermissionRule
+from cortexfs.config.file_programs import Role, shortcoming
 from cortexfs.config.layers import Json, flatten, nest, report
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, field_name, suggestion
 from cortexfs.config.reading import Reading
 from cortexfs.config.secrets import warn_of_secrets, written_secrets
-from cortexfs.config.settings import Settings
+from cortexfs.config.settings import FileProgram, Settings
 from cortexfs.config.source import SETTINGS, Source, save
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import to_json
@@ -22,8 +22,7 @@ EXPERIMENT = "experiment"
 ROLES = ("compaction",)
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(msgspec.Struct, frozen=True):
     name: str
     setting: str
     wins_over_files: bool
@@ -38,8 +37,7 @@ VARIABLES = (
 )
 
 
-@dataclass(frozen=True)
-class Layered:
+class Layered(msgspec.Struct, frozen=True):
     settings: Settings
     layers: dict[str, Json]
     """What each origin sets, lowest first. An origin is a file's path, `env:NAME` or `experiment`."""
@@ -117,8 +115,12 @@ def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:
             yield ("mcpServers", name), 'give either "command" or "url"'
         elif server.type == ("stdio" if server.url else "http"):
             yield ("mcpServers", name, "type"), '"stdio" goes with "command", and "http" with "url"'
-    for group, programs in (("lsp", settings.lsp), ("formatter", settings.formatter)):
-        for name in (name for name, program in programs.items() if program.env and not program.command):
-            yield (group, name, "env"), 'needs an explicit "command" beside it'
+    groups: dict[Role, dict[str, FileProgram]] = {"lsp": settings.lsp, "formatter": settings.formatter}
+    for group, programs in groups.items():
+        for name, program in programs.items():
+            if program.env and not program.command:
+                yield (group, name, "env"), 'needs an explicit "command" beside it'
+            elif lack := shortcoming(group, name, program):
+                yield (group, name), lack
     for role in (role for role in settings.model_roles if role not in ROLES):
         yield ("modelRoles", role), f"there is no such role{suggestion(role, ROLES)}"

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -113,38 +113,53 @@ class Watcher:
         def matters(path: str) -> bool:
             return os.path.dirname(path) != root or os.path.basename(path) in _WATCHED
 
-        async with aclosing(hints(*{path for path, _ in folders}, matters=matters, step_ms=20)) as stream:
+        async with aclosing(
+            hints(*{path for path, _ in folders}, recursive=False, matters=matters, step_ms=20)
+        ) as stream:
             async for _ in stream:
                 self._note_hint()
 
 
 async def hints(
-    *folders: str | Path, recursive: bool = False, matters: Callable[[str], bool] = bool, step_ms: int = 50
+    *folders: str | Path, recursive: bool = True, matters: Callable[[str], bool] = bool, step_ms: int = 50
 ) -> AsyncGenerator[None, None]:
     """Yield when something in the folders may have changed: at once, after events, and now and then anyway.
 
     Events get lost, as in a folder that is brand new, so whoever listens must look for themselves.
     """
-    from watchfiles import awatch
+    hint, stop = asyncio.Event(), asyncio.Event()
 
-    yield
+    async def listen() -> None:
+        from watchfiles import awatch
+
+        try:
+            async for _ in awatch(
+                *folders,
+                watch_filter=lambda _, path: matters(path),
+                recursive=recursive,
+                stop_event=stop,
+                yield_on_timeout=True,
+                step=step_ms,
+                debounce=50,
+                rust_timeout=_RESCAN_MS,
+            ):
+                hint.set()
+        except FileNotFoundError:
+            LOG.debug("A folder vanished before it was watched.")
+        except (OSError, RuntimeError) as error:
+            LOG.warning("Files cannot be watched (%s), so they are checked every second.", error)
+        while not stop.is_set():
+            hint.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _POLL_SECONDS)
+
+    listener = asyncio.create_task(listen())
     try:
-        events = awatch(
-            *folders,
-            watch_filter=lambda _, path: matters(path),
-            step=step_ms,
-            debounce=50,
-            recursive=recursive,
-            rust_timeout=_RESCAN_MS,
-            yield_on_timeout=True,
-        )
-        async with aclosing(events):
-            async for _ in events:
-                yield
-    except FileNotFoundError:
-        LOG.debug("A folder vanished before it was watched.")
-    except (OSError, RuntimeError) as error:
-        LOG.warning("Files cannot be watched (%s), so they are checked every second.", error)
-    while True:
-        yield
-        await asyncio.sleep(_POLL_SECONDS)
+        while True:
+            yield
+            await hint.wait()
+            hint.clear()
+    finally:
+        # Cancelling `awatch` would wait for its timeout, while the stop event ends it within one step.
+        stop.set()
+        await asyncio.shield(listener)

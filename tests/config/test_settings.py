@@ -1,0 +1,173 @@
+import json
+from decimal import Decimal
+
+import jsonschema
+import pytest
+
+from cortexfs.config import schemas
+from cortexfs.config.defaults import copy_defaults, stock_files
+from cortexfs.config.definitions import PermissionRule
+from cortexfs.config.library import Config
+from cortexfs.config.problems import InvalidError
+from cortexfs.config.source import PROFILES, SETTINGS, definition_at
+from cortexfs.errors import NotFoundError
+from cortexfs.home.paths import shipped
+
+LOCAL = {
+    "backend": "api",
+    "api": "openai-chat",
+    "model": "m",
+    "baseUrl": "http://127.0.0.1:1/v1",
+    "apiKeyEnv": "K",
+}
+DENY = {"tool": "Bash", "pattern": "rm *", "action": "deny"}
+
+
+def test_the_local_file_overlays_and_never_drops_a_rule(files):
+    files.write(SETTINGS, {"permissions": [DENY], "sandbox": {"network": True}, "dailyBudgetUsd": 0.1})
+    files.write("config/settings.local.json", {"permissions": [], "sandbox": {"mode": "read_only"}})
+    settings = files.library.settings
+    assert settings.permissions == (PermissionRule("Bash", "deny", "rm *"),)
+    assert (settings.sandbox.mode, settings.sandbox.network) == ("read_only", True)
+    assert settings.daily_budget_usd == Decimal("0.1")
+
+
+def test_one_variable_wins_over_the_file_and_the_others_are_fallbacks(files, monkeypatch):
+    files.write(SETTINGS, {"cortex": {"maxConcurrentTasks": 2}, "waitingSweepMs": 5})
+    for name in (
+        "SYNERGY_CORTEX_GLOBAL_CONCURRENCY",
+        "CORTEX_WAITING_SWEEP_MS",
+        "CORTEX_MANAGER_ROTATE_STEPS",
+    ):
+        monkeypatch.setenv(name, "7")
+    settings = files.library.settings
+    assert (
+        settings.cortex.max_concurrent_tasks,
+        settings.waiting_sweep_ms,
+        settings.manager_rotate_steps,
+    ) == (7, 5, 7)
+    monkeypatch.setenv("CORTEX_GLOBAL_CONCURRENCY", "many")
+    assert "CORTEX_GLOBAL_CONCURRENCY: must be a whole number" in files.refusal(
+        lambda library: library.settings
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ({"permisions": [DENY]}, ':2: permisions: unknown field; did you mean "permissions"?'),
+        ({"cortex.maxConcurrentTasks": 2}, "nest it"),
+        ({"controlProfile": "gaurded"}, 'did you mean "guarded"?'),
+        ({"mcpServers": {"x": {}}}, 'mcpServers.x: give either "command" or "url"'),
+        ({"lsp": {"x": {"env": {"A": "b"}}}}, 'needs an explicit "command"'),
+        ({"modelRoles": {"title": "x"}}, "no such role"),
+    ],
+)
+def test_mistakes_in_settings(files, content, expected):
+    files.write(SETTINGS, content)
+    assert expected in files.refusal(lambda library: library.settings)
+
+
+async def test_a_rule_is_kept_for_the_project_that_contains_the_workspace(files, workspace):
+    files.write(SETTINGS, {"workspaces": {str(workspace): {"test": "make test"}}, "myNote": 1})
+    config, rule = Config(files.home), PermissionRule("Bash", "allow", "make *")
+    assert config.current.workspace_settings(workspace.parent).test is None
+    for _ in range(2):
+        await config.add_permission(workspace / "src", rule)
+    found = config.current.workspace_settings(workspace / "src")
+    assert (found.test, found.permissions) == ("make test", (rule,))
+    assert json.loads((files.home.root / SETTINGS).read_text())["myNote"] == 1
+
+
+def test_fallback_chains_are_flat_and_keys_stay_with_their_address(files):
+    first = LOCAL | {"fallback": [{"model": "small"}, "b", {"api": "anthropic", "model": "x"}]}
+    files.write(
+        PROFILES, {"defaultProfile": "a", "profiles": {"a": first, "b": {"fallback": ["a", "c"]}, "c": {}}}
+    )
+    files.write(
+        "config/profiles.local.json",
+        {"profiles": {"a": {"price": {"input": 1, "output": 2, "cacheWrite1h": 3}}}},
+    )
+    library = files.library
+    profile = library.profile()
+    assert [(each.name, each.backend, each.api_key_env) for each in profile.fallback] == [
+        ("a.fallback[0]", "api", "K"),
+        ("b", "claude", None),
+        ("c", "claude", None),
+        ("a.fallback[2]", "api", None),
+    ]
+    assert (profile.price.cache_write_1h, profile.fallback[0].price) == (3, None)
+    assert "K" in library.secret_names
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        (LOCAL | {"apiKeyEnv": "sk-pasted-by-mistake"}, "must be the name of an environment variable"),
+        (LOCAL | {"baseUrl": "http://me:sk-pasted@127.0.0.1"}, "without a user name or password"),
+        ({"baseURL": "http://127.0.0.1"}, 'did you mean "baseUrl"?'),
+        ({"backend": "api", "api": "anthropic"}, "profiles.a.model: this field is required"),
+        ({"fallback": ["b"]}, 'there is no profile "b"'),
+    ],
+)
+def test_mistakes_in_profiles(files, entry, expected):
+    files.write(PROFILES, {"profiles": {"a": entry}})
+    message = files.refusal(lambda library: library.profile())
+    assert expected in message
+    assert "sk-pasted" not in message
+
+
+def test_an_unknown_profile_leaves_the_agent_loadable(files):
+    files.write(PROFILES, {"profiles": {"sonnet": {}}})
+    files.agent("a", profile="sonet")
+    assert 'did you mean "sonnet"?' in files.problems("agent", "a")[0]
+    with pytest.raises(NotFoundError, match="sonet"):
+        files.library.profile(files.library.agent("a").profile)
+
+
+def test_profiles_are_detected_once_there_is_something_to_detect(files, monkeypatch, tmp_path):
+    with pytest.raises(NotFoundError, match="No model is set up"):
+        files.library.profile()
+    (tmp_path / "codex").touch(mode=0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-not-a-real-key")
+    assert copy_defaults(files.home) == [files.home.root / PROFILES]
+    library = files.library
+    assert (library.profile().backend, library.profile().api_key_env) == ("codex", None)
+    assert library.profile("anthropic").api_key_env == "ANTHROPIC_API_KEY"
+    assert "sk-not" not in (files.home.root / PROFILES).read_text()
+
+
+def test_defaults_are_merged_file_by_file(files):
+    mine = files.agent("coder", description="Mine")
+    gone = files.home.definitions / "shells" / "worker-review.json"
+    gone.unlink()
+    assert gone in copy_defaults(files.home)
+    assert "Mine" in mine.read_text()
+
+
+def test_the_single_file_is_read_and_then_migrated_once(home):
+    single = home.config / "thread-templates.json"
+    home.config.mkdir(parents=True)
+    single.write_text('{"agents": {')
+    with pytest.raises(InvalidError, match=r"thread-templates\.json:1"):
+        copy_defaults(home)
+    assert not home.definitions.exists()
+    template = {"agents": ["coder"], "entryAgent": "coder", "maxTotalSteps": 1}
+    single.write_text(
+        text := json.dumps({"agents": {"coder": {"directive": "Mine"}}, "templates": {"t": template}})
+    )
+    before = Config(home).current.templates["t"]
+    copy_defaults(home)
+    assert Config(home).current.template("t") == before
+    assert (home.config / "thread-templates.json.migrated-bak").read_text() == text
+    assert not single.exists()
+    assert copy_defaults(home) == []
+
+
+def test_the_schemas_are_current_and_accept_the_defaults():
+    stored = {file.name: file.read_bytes() for file in shipped("schemas").glob("*.json")}
+    assert stored == schemas.generate(), "Run: python -m cortexfs.config.schemas"
+    for path, file in stock_files().items():
+        if found := definition_at(path):
+            jsonschema.validate(json.loads(file.read_text()), json.loads(stored[f"{found[0]}.schema.json"]))
