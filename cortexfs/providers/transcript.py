@@ -16,6 +16,7 @@ DIALECTS: dict[str, Dialect] = {
     "openai-responses": responses,
 }
 
+_NO_REPLY = AssistantMessage(())
 _NO_RESULT = "No result was recorded for this call."
 
 
@@ -25,13 +26,14 @@ class Transcript:
     def __init__(self, dialect: Dialect, model: str) -> None:
         self._dialect, self._model = dialect, model
         self._settled = bytearray()
-        self._results: dict[str, Result] = {}
+        self._reply = _NO_REPLY
+        self._results: dict[str, Result | None] = {}
         self._messages: list[list[Content]] = []
 
     def extend(self, messages: Iterable[Message], show: Callable[[Attachment], Content]) -> None:
         for message in messages:
             if isinstance(message, AssistantMessage):
-                self._settle(message)
+                self._add_reply(message)
             elif isinstance(message, UserMessage):
                 contents = [*map(show, message.attachments), *filter(str.strip, [message.text])]
                 self._messages.append(contents or ["(empty message)"])
@@ -40,20 +42,23 @@ class Transcript:
 
     def body(self, head: bytes) -> bytes:
         """A whole request. `head` ends where the conversation's next item belongs."""
-        latest = joined(self._dialect.exchange(self._exchange(), latest=True))
-        return b"".join((head, self._settled, latest, b"]}"))
+        return b"".join((head, self._settled, self._unsettled(latest=True), b"]}"))
 
-    def _exchange(self) -> Exchange:
-        return Exchange(list(self._results.values()), self._messages)
+    def _add_reply(self, reply: AssistantMessage) -> None:
+        # An agent program records parallel calls as a reply each, before their results.
+        if self._messages or all(self._results.values()):
+            if encoded := self._unsettled(latest=False):
+                self._settled += encoded + b","
+            self._reply, self._results, self._messages = _NO_REPLY, {}, []
+        self._reply = AssistantMessage(self._reply.parts + reply.parts)
+        self._results |= dict.fromkeys(call.id for call in reply.calls)
 
-    def _settle(self, reply: AssistantMessage) -> None:
-        items = self._dialect.exchange(self._exchange(), latest=False) + self._dialect.reply(
-            reply, self._model
-        )
-        if items:
-            self._settled += joined(items) + b","
-        self._results = {call.id: Result(call.id, _NO_RESULT, is_error=True) for call in reply.calls}
-        self._messages = []
+    def _unsettled(self, *, latest: bool) -> bytes:
+        results = [
+            result or Result(call, _NO_RESULT, is_error=True) for call, result in self._results.items()
+        ]
+        said = self._dialect.reply(self._reply, self._model)
+        return joined(said + self._dialect.exchange(Exchange(results, self._messages), latest))
 
 
 def _result(message: ToolMessage, extras: list[Content]) -> Result:

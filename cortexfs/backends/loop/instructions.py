@@ -28,13 +28,14 @@ class Instructions:
         if workspace := turn.site.workspace:
             sections.append(f"Working directory: {workspace}\nPlatform: {sys.platform}")
             if turn.settings.prompt.instructions:
-                sections += self._project(workspace)
+                sections += self.project(workspace)
         sections.append(turn.settings.prompt.append)
         prompt = "\n\n".join(filter(None, sections))
         # A folder's name may hold bytes that are not UTF-8, which JSON cannot carry.
         return turn.log.tree.secrets.mask(prompt.encode(errors="replace").decode())
 
-    def _project(self, workspace: Path) -> list[str]:
+    def project(self, workspace: Path) -> list[str]:
+        """A section for each `AGENTS.md`, the outermost first."""
         if workspace not in self._places:
             if len(self._places) >= _KEPT_WORKSPACES:
                 self._places.clear()

@@ -1,0 +1,212 @@
+"""Providers that fail, limit, cut off or leak, and owners that are killed."""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+
+from cortexfs.config.profiles import Profile
+from cortexfs.providers.address import address_of
+from cortexfs.providers.attempt import Attempt
+from cortexfs.providers.attempt import Call as ModelCall
+from cortexfs.providers.transport import Http
+from cortexfs.record.attempts import AttemptStarted
+from cortexfs.record.conversation import TextStreamed
+from cortexfs.record.ids import new_id
+from cortexfs.record.log import SessionLog
+from cortexfs.record.secrets import Secrets
+from cortexfs.record.store import Store
+from cortexfs.sessions.events import LimitWaitStarted
+from tests.support.cli import json_lines, wait_until
+from tests.support.environments import free_port
+from tests.support.model_server import Call, Reply
+
+KEY = "sk-test-0123456789abcdef"
+
+
+def write(name):
+    return Call("Write", {"file_path": name, "content": "x"})
+
+
+@pytest.mark.parametrize("broken", ["error", "end", "drop"])
+def test_a_broken_stream_is_a_failed_attempt_and_is_retried(chat, api, model_server, workspace, broken):
+    model_server.script(
+        Reply("Half a thought", [write("a"), write("b"), write("c")], broken=broken), "Whole."
+    )
+
+    assert chat.send().text == "Whole."
+    assert [attempt.status for attempt in chat.attempts] == ["failed", "ok"]
+    assert model_server.requests[0].raw == model_server.requests[1].raw
+    assert not list(workspace.iterdir())
+    accounting = chat.accounting
+    assert (accounting.calls, accounting.attempts, accounting.unknown_calls) == (1, 2, 1)
+    assert (accounting.usd.total, accounting.usd.estimated) == (None, Decimal("0.00045"))
+    assert chat.attempts[0].cost.guess > 0
+
+
+def test_a_refused_request_is_retried_and_costs_nothing(chat, model_server):
+    model_server.script(Reply(status=503, headers={"Set-Cookie": "a=b", "X-Request-Id": "r1"}), "Served.")
+
+    assert chat.send().text == "Served."
+    assert (chat.accounting.attempts, chat.accounting.usd.total) == (2, Decimal("0.00045"))
+    assert (chat.attempts[0].http_status, chat.attempts[0].headers) == (503, {"x-request-id": "r1"})
+
+
+@pytest.mark.parametrize(
+    ("reply", "attempts", "said"),
+    [
+        (Reply("Down", status=500), 2, "no reply in 2 attempt(s): HTTP 500: Down"),
+        (Reply("Bad key", status=401), 1, "Bad key. Check its key"),
+        (Reply("No such field", status=400), 1, "No such field"),
+        (Reply("Too big", status=400, error_type="context_length_exceeded"), 1, "Shorten the message"),
+        (Reply(status=307, headers={"Location": "/elsewhere"}), 1, "HTTP 307"),
+        (Reply(raw=b"<html>Welcome</html>"), 2, "ended before the reply was complete"),
+        (Reply(raw=b'{"choices": [{"finish_reason": "content_filter"}]}'), 1, "the model refused"),
+    ],
+)
+def test_a_failure_ends_the_run_with_its_cause(chat, model_server, reply, attempts, said):
+    chat.use(maxRetries=1)
+    model_server.respond(reply)
+
+    outcome = chat.send()
+
+    assert (outcome.status, outcome.exit_code, len(model_server.requests)) == ("failed", 2, attempts)
+    assert said in outcome.error
+
+
+def test_a_server_that_is_not_running_gives_way_to_the_fallback(chat, model_server):
+    dead = f"http://127.0.0.1:{free_port()}/v1"
+    chat.use(
+        baseUrl=dead, maxRetries=0, fallback=["spare"], others={"spare": model_server.profile("anthropic")}
+    )
+    model_server.script("From the spare.")
+
+    assert chat.send().text == "From the spare."
+    assert chat.accounting.usd.total == Decimal("0.00045")
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        Reply(status=429, headers={"Retry-After": "0.2"}),
+        Reply(status=403, raw=b'{"error": {"type": "usage_limit_reached", "resets_in_seconds": 0.2}}'),
+    ],
+)
+def test_a_limit_is_a_visible_wait_and_no_tool_runs_twice(chat, model_server, limit):
+    model_server.script(write("a"), limit, "Went on.")
+
+    assert chat.send().text == "Went on."
+    assert len(chat.recorded(LimitWaitStarted)) == 1
+    assert len(model_server.requests[2].tool_results) == 1
+
+
+def test_a_cut_off_call_never_runs_while_the_complete_one_does(chat, api, model_server, workspace):
+    cut = Call("Write", '{"file_path": "cut", "content": "half')
+    model_server.script(Reply(calls=[write("whole"), cut], truncated=True), "Done.")
+
+    assert chat.send().text == "Done."
+    assert [path.name for path in workspace.iterdir()] == ["whole"]
+    assert len(model_server.requests[1].tool_results) == 1
+    assert "that call was not run" in model_server.requests[1].prompt
+
+
+def test_cut_off_text_is_continued_but_not_for_ever(chat, model_server):
+    model_server.script(Reply("One, ", truncated=True), Reply("two, ", truncated=True), "three.")
+    model_server.respond(Reply("more", truncated=True))
+
+    assert chat.send().text == "One, two, three."
+    assert "Raise maxOutputTokens" in chat.send().error
+    assert len(model_server.requests) == 6
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply(calls=[write("a")]), Reply(calls=[write("a")], usage=None), Reply("ab", broken="end")]
+)
+def test_the_cost_cap_is_checked_before_each_attempt_and_counts_guesses(chat, model_server, reply):
+    model_server.respond(reply)
+
+    outcome = chat.send(max_cost=Decimal("0.0004"))
+
+    assert (outcome.stop_reason, outcome.exit_code, len(model_server.requests)) == ("cost_limit", 1, 1)
+
+
+def test_cancelling_keeps_the_part_of_the_stream_that_arrived(chat, model_server):
+    model_server.script(Reply("Thinking aloud for a while", broken="hang"))
+
+    async def cancel(runtime, handle):
+        heard = asyncio.Event()
+        handle.tree.subscribe(lambda events, _: isinstance(events[0], TextStreamed) and heard.set())
+        await heard.wait()
+        await runtime.cancel(handle.run_id)
+
+    assert chat.send(meanwhile=cancel).status == "cancelled"
+    (attempt,) = chat.attempts
+    assert (attempt.status, attempt.cost.estimated) == ("cancelled", None)
+    assert b"Thinkin" in chat.tree.body(attempt.response)
+
+
+async def test_a_silent_server_is_given_up_on(home, model_server):
+    model_server.script(Reply("Never ends", broken="hang"))
+    store, http = Store(home, Secrets()), Http(silence=0.3)
+    log, body = SessionLog(store.create(new_id("op")), "ses", "run"), b'{"model": "m", "stream": true}'
+    address = address_of(Profile("p", "api", "openai-chat", base_url=model_server.base_url()))
+
+    outcome = await http.post(
+        address, body, Attempt(log, ModelCall("c", "p", "m", "openai-chat", None), body), print
+    )
+    await http.close()
+    store.close()
+
+    assert (outcome.fault.kind, outcome.fault.message) == ("transient", "nothing arrived for 0.3 seconds")
+
+
+def test_a_key_split_across_chunks_is_in_no_record_or_live_text(chat, api, model_server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    chat.use(api, apiKeyEnv="MY_KEY")
+    model_server.script(Reply(f"Bad key {KEY}", status=500), f"It is {KEY}.")
+    heard = []
+
+    async def listen(runtime, handle):
+        handle.tree.subscribe(
+            lambda events, _: heard.extend(e.text for e in events if isinstance(e, TextStreamed))
+        )
+
+    assert chat.send(meanwhile=listen).text == "".join(heard) == "It is [masked secret]."
+    stored = [chat.tree.body(attempt.response) for attempt in chat.attempts] + [
+        chat.tree.journal.read_bytes()
+    ]
+    assert not any(KEY[start : start + 8].encode() in data for data in stored for start in range(16))
+    assert "secret" in chat.attempts[1].gap
+
+
+@pytest.mark.parametrize("way", ["resume", "continue"])
+def test_a_tool_cut_off_by_a_kill_is_interrupted_and_never_run_again(
+    chat, cortexfs, model_server, workspace, way
+):
+    chat.use("anthropic")
+    chat.settings(controlProfile="full_access")
+    model_server.script(
+        [Call("Bash", {"command": "echo ran >> log; sleep 60"}), write("later")], "Carried on."
+    )
+    owner = cortexfs.start("send", "Go.", "--format", "json")
+    (started,) = json_lines(owner.stdout.readline())
+    wait_until(lambda: (workspace / "log").exists() and (workspace / "log").read_text())
+    owner.kill()
+    owner.wait()
+
+    command = (
+        ["thread", "resume", started["threadId"]]
+        if way == "resume"
+        else ["send", "Never mind.", "--continue"]
+    )
+    assert cortexfs.events(*command)[-1]["text"] == "Carried on."
+
+    assert (workspace / "log").read_text() == "ran\n"
+    assert (workspace / "later").exists() == (way == "resume")
+    _, asked, answered = model_server.requests[1].json["messages"]
+    assert [block["id"] for block in asked["content"]] == [
+        block["tool_use_id"] for block in answered["content"][:2]
+    ]
+    assert "interrupted" in answered["content"][0]["content"]
+    chat.session = started["sessionId"]
+    assert len(chat.recorded(AttemptStarted)) == 2
