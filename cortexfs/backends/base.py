@@ -30,6 +30,8 @@ class Turn:
     role_profile: Callable[[str], Profile | None]
     """The profile that `modelRoles` gives an auxiliary role."""
     max_output_tokens: int | None = None
+    capped: bool = False
+    """Whether a cost cap applies, so that a call which cannot be priced must not be made."""
 
 
 class Backend(Protocol):

@@ -34,7 +34,8 @@ def blockers(
     dependencies: Dependencies, node: str, blocked: Container[str], done: Container[str]
 ) -> list[str]:
     """The blocked nodes that keep `node` from ever starting, however indirectly."""
-    seen, frontier, found = {node}, [node], []
+    seen, frontier = {node}, [node]
+    found: list[str] = []
     while frontier:
         for other in dependencies.get(frontier.pop(), ()):
             if other not in seen and other not in done:

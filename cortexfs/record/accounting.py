@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -57,7 +57,9 @@ class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
-        return cls(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+        columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
+        sums: list[Any] = [sum(column) for column in columns]
+        return cls(*sums)
 
     @property
     def known(self) -> Decimal:

@@ -3,7 +3,7 @@
 import os
 import re
 
-_IN_A_TREE = re.compile(r"(?:ses|run|ctx)_([0-9a-f]{12})(?:[0-9a-f]{10})?")
+_IN_A_TREE = re.compile(r"(?:ses|run|ctx|ask)_([0-9a-f]{12})(?:[0-9a-f]{10})?")
 
 
 def new_id(prefix: str, digits: int = 16) -> str:
@@ -15,11 +15,11 @@ def new_root_id() -> str:
 
 
 def new_id_in(root: str, prefix: str) -> str:
-    """A new `ses`, `run` or `ctx` id in the tree of this root session."""
+    """A new `ses`, `run`, `ctx` or `ask` id in the tree of this root session."""
     return f"{prefix}_{root[4:16]}{os.urandom(5).hex()}"
 
 
 def root_of(id: str) -> str | None:
-    """The root session of a session, run or delegation; None for any other text."""
+    """The root session of a session, run, delegation or question; None for any other text."""
     match = _IN_A_TREE.fullmatch(id)
     return f"ses_{match[1]}" if match else None

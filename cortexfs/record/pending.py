@@ -34,8 +34,8 @@ class PendingLedger:
     def add(self, key: str, settled: Iterable[str] = ()) -> None:
         """List a tree, and drop those that have come to rest. An absent ledger stays absent."""
         owners = self._read()
-        if owners is not None and key not in owners:
-            self.arm({*owners}.difference(settled) | {key})
+        if owners is not None and (wanted := {*owners}.difference(settled) | {key}) != {*owners}:
+            self.arm(wanted)
 
     def settle(self, keys: Iterable[str]) -> None:
         owners = self._read()

@@ -79,7 +79,7 @@ class Store:
         del self._holds[tree.key], self.trees[tree.key]
         try:
             if tree.written and not self.failure:
-                self.rest(tree)
+                self._rest(tree)
         finally:
             tree.close()
 
@@ -91,13 +91,9 @@ class Store:
         finally:
             self.release(tree)
 
-    def rest(self, tree: LiveTree) -> bool:
-        """Sync the tree and bring its views up to date. True if it can leave the pending ledger."""
-        tree.sync_now()
-        settled = self._observer is None or self._observer.rest(tree)
-        if settled and tree.key not in self.trees:
-            self._settled.add(tree.key)
-        return settled
+    def is_settled(self, key: str) -> bool:
+        """Whether the tree has come to rest since its last line, and can leave the pending ledger."""
+        return key in self._settled
 
     def close(self) -> None:
         """Take the settled trees off the ledger, so that the next start skips them."""
@@ -110,8 +106,14 @@ class Store:
     def admit(self, tree: LiveTree) -> None:
         self._settled.discard(tree.key)
         self.pending.add(tree.key, self._settled)
+        self._settled.clear()
         make_folder(tree.folder)
 
     def changed(self, tree: LiveTree) -> None:
         if self._observer:
             self._observer.changed(tree)
+
+    def _rest(self, tree: LiveTree) -> None:
+        tree.sync_now()
+        if self._observer is None or self._observer.rest(tree):
+            self._settled.add(tree.key)

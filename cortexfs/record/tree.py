@@ -1,6 +1,7 @@
 """A session tree's journal, read and folded. Reading takes no lock, and sees only whole lines."""
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -108,6 +109,9 @@ class Tree:
             for offset in offsets:
                 file.seek(offset)
                 yield from cast(list[E], self._decode(file.readline(), offset, decode)[0])
+
+    def time_at(self, offset: int) -> datetime:
+        return lines.parse_line(next(self.raw_lines(offset))[1]).at
 
     def body(self, ref: BodyRef) -> bytes:
         return read_body(self.folder, ref)

@@ -36,6 +36,10 @@ class Assignment:
     def session(self) -> str:
         return self.log.session
 
+    @property
+    def capped(self) -> bool:
+        return bool(self.budgets) or self.run.options.max_cost is not None
+
     def check_budget(self) -> None:
         self.run.check_budget()
         for check in self.budgets:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 class Clock:
     """Runs unless everything that it times is waiting: for a person, a rate limit or a free slot."""
 
-    def __init__(self, seconds: float, on_expiry: Callable[[], None]) -> None:
+    def __init__(self, seconds: float, on_expiry: Callable[[], None], *, started: bool = True) -> None:
         self._loop = asyncio.get_running_loop()
         self._left = seconds
         self._on_expiry = on_expiry
         self._working = self._waiting = 0
-        self._stopped = False
+        self._stopped = not started
         self._timer: asyncio.TimerHandle | None = None
         self.count()
 
@@ -27,6 +27,10 @@ class Clock:
             self._left = max(0, self._timer.when() - self._loop.time())
             self._timer.cancel()
             self._timer = None
+
+    def start(self) -> None:
+        self._stopped = False
+        self.count()
 
     def stop(self) -> None:
         self._stopped = True

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from cortexfs.config.definitions import Agent
+from cortexfs.config.profiles import Profile
 from cortexfs.record.live import LiveTree
 from cortexfs.sessions import inbox
 from cortexfs.sessions.assignment import Assignment
@@ -24,6 +26,9 @@ class Driver:
         self._turns = turns
         self._processes = processes
         self._leases: dict[str, _Lease] = {}
+
+    def check(self, agent: Agent, profile: Profile, *, capped: bool) -> None:
+        self._turns.check(agent, profile, capped=capped)
 
     def assignment(self, session: str) -> Assignment | None:
         """What the session is being driven with, if it is."""

@@ -4,6 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
+from cortexfs.config.experiment import Experiment
 from cortexfs.errors import CortexError, Exit
 from cortexfs.home.model import Model
 from cortexfs.record.events import Event
@@ -34,6 +35,7 @@ class RunOptions(Model, frozen=True):
     """Seconds of active time."""
     max_cost: Decimal | None = None
     reply_to: ReplyAnchor | None = None
+    experiment: Experiment | None = None
 
 
 class Outcome(Model, frozen=True):

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from cortexfs.errors import ConflictError, NeedsPersonError
 from cortexfs.record.events import Event, Stamp
-from cortexfs.record.ids import new_id
+from cortexfs.record.ids import new_id_in
 from cortexfs.record.live import LiveTree
 from cortexfs.sessions.assignment import Assignment
 from cortexfs.sessions.events import QuestionAnswered, QuestionAsked, QuestionClosed
@@ -23,6 +24,14 @@ def answer(tree: LiveTree, question: str, given: Answer) -> None:
     tree.commit(QuestionAnswered(question, given))
 
 
+def read_answer(question: Question, text: str) -> Answer:
+    """A typed reply as an answer. Only a plain yes allows anything; other words are a refusal's reason."""
+    word = text.strip().rstrip(".!").lower()
+    if question.kind == "permission" and word in ("y", "yes", "allow", "always"):
+        return Answer(allow=True, always=word == "always")
+    return Answer(text=text)
+
+
 class Attendant:
     """The `Person` of one assignment."""
 
@@ -36,7 +45,9 @@ class Attendant:
         earlier = (q for q in waits.questions.values() if (q.session, q.question) == (session, question))
         asked = next(earlier, None)
         if asked is None or asked.id not in waits.answers:
-            asked = QuestionAsked(asked.id if asked else new_id("ask", 8), session, self._run.id, question)
+            asked = QuestionAsked(
+                asked.id if asked else new_id_in(self._run.root, "ask"), session, self._run.id, question
+            )
             if self._assignment.role != "primary" or self._run.options.attendance in ("none", "dispatched"):
                 return self._refuse(asked)
             self._tree.commit(asked)
@@ -79,7 +90,8 @@ class Attendant:
         unsubscribe = self._tree.subscribe(listen)
         prompt = asyncio.create_task(self._run.person.ask(asked.question)) if self._run.person else None
         try:
-            await asyncio.wait([answered, prompt] if prompt else [answered], return_when="FIRST_COMPLETED")
+            sources: list[asyncio.Future[Any]] = [answered, prompt] if prompt else [answered]
+            await asyncio.wait(sources, return_when=asyncio.FIRST_COMPLETED)
             if prompt and not answered.done():
                 answer(self._tree, asked.id, prompt.result())
         finally:

@@ -1,6 +1,7 @@
 """A run: one request to a root session, with everything that it causes."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 import msgspec
@@ -10,7 +11,7 @@ from cortexfs.config.library import Config
 from cortexfs.config.profiles import Profile
 from cortexfs.config.settings import Settings
 from cortexfs.errors import CostLimitError
-from cortexfs.record.accounting import Ledger
+from cortexfs.record.accounting import ZERO, Ledger
 from cortexfs.record.live import LiveTree
 from cortexfs.record.log import SessionLog
 from cortexfs.sessions.clock import Clock
@@ -29,6 +30,8 @@ class Run:
     settings: Settings
     """Fixed for the whole run. Permissions and concurrency limits are read from `config`, live."""
     clock: Clock
+    spent_before: Decimal = ZERO
+    """By earlier runs of the same thread: waiting and resuming do not escape the cap."""
     person: Person | None = None
     """The terminal, if the run has one in this process."""
     stop: Outcome | None = None
@@ -53,7 +56,7 @@ class Run:
         cap = self.options.max_cost
         if cap is not None:
             spent = self.tree.state(Ledger).runs.get(self.id)
-            if (spent.capped if spent else 0) >= cap:
+            if self.spent_before + (spent.capped if spent else 0) >= cap:
                 raise CostLimitError(f"The run reached its cost limit of ${cap}.")
 
     def notice(self, level: Literal["info", "warning"], text: str) -> None:

@@ -2,8 +2,12 @@
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.registry import Backends
+from cortexfs.backends.support import needs_price_first
+from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError, LimitReachedError, ModelUnavailableError
+from cortexfs.home.paths import Home
+from cortexfs.providers.catalog import Catalog
 from cortexfs.sessions import inbox
 from cortexfs.sessions.assignment import Assignment
 from cortexfs.sessions.events import LimitWaitEnded, LimitWaitStarted, ProfileFellBack
@@ -15,10 +19,16 @@ from cortexfs.tools.toolbox import Toolbox
 
 
 class Turns:
-    def __init__(self, backends: Backends, processes: Processes, pauses: Pauses) -> None:
+    def __init__(self, home: Home, backends: Backends, processes: Processes) -> None:
+        self._catalog = Catalog(home)
         self._backends = backends
         self._processes = processes
-        self._pauses = pauses
+        self._pauses = Pauses(home)
+
+    def check(self, agent: Agent, profile: Profile, *, capped: bool) -> None:
+        self._backends.get(profile).check(profile, agent)
+        for each in filter(needs_price_first, (profile, *profile.fallback)) if capped else ():
+            self._catalog.require_price(each)
 
     async def take(self, assignment: Assignment, preferred: Profile) -> str:
         chain = [preferred, *preferred.fallback]
@@ -93,6 +103,7 @@ class Turns:
             assignment.is_over,
             role_profile,
             assignment.max_output_tokens,
+            assignment.capped,
         )
         return await self._backends.get(profile).run(turn)
 

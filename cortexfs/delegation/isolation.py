@@ -1,0 +1,66 @@
+"""A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
+
+import dataclasses
+
+from cortexfs.delegation.events import WorktreeRequest, WorktreeSettled
+from cortexfs.delegation.state import Delegation
+from cortexfs.errors import CortexError
+from cortexfs.record.events import Event
+from cortexfs.record.tree import Tree
+from cortexfs.sessions.events import SessionMoved
+from cortexfs.sessions.run import Run
+from cortexfs.sessions.state import Sessions
+from cortexfs.tools.base import Site
+from cortexfs.tools.processes import Processes
+from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.setup import setup_step
+from cortexfs.workspaces.worktrees import Worktrees
+
+
+class Isolation:
+    def __init__(self, workspaces: Workspaces, worktrees: Worktrees, processes: Processes) -> None:
+        self._workspaces = workspaces
+        self._worktrees = worktrees
+        self._processes = processes
+
+    async def enter(self, run: Run, record: Delegation, request: WorktreeRequest | None, site: Site) -> Site:
+        """The site at which the child works. One that is in a worktree already stays there."""
+        session = record.created.session
+        ref = run.tree.state(Sessions).sessions[session].workspace
+        if request and request.create and not (ref and ref.worktree):
+            if ref is None:
+                raise CortexError("A worktree needs a workspace, and this session has none.")
+            await run.tree.sync()
+            library, project = run.config.current, self._workspaces.path(ref)
+            ref = await self._worktrees.create(
+                ref,
+                request.name or record.created.description,
+                request.base_ref,
+                library.workspace_settings(project).copy,
+                setup_step(library, self._processes, project),
+            )
+            run.tree.commit(SessionMoved(session, ref))
+        if ref is None or not _owns_worktree(run.tree, record):
+            return site
+        folder = self._workspaces.path(ref)
+        # Snapshots follow the parent's workspace, which this child does not touch.
+        return dataclasses.replace(
+            site, workspace=folder, project=self._workspaces.path(ref.origin), before_write=None
+        )
+
+    async def leave(self, tree: Tree, record: Delegation) -> list[Event]:
+        session = record.created.session
+        ref = tree.state(Sessions).sessions[session].workspace
+        if ref is None or ref.worktree is None or not _owns_worktree(tree, record):
+            return []
+        if record.terms(tree).role == "primary":
+            return []  # A step's worktree is its thread's.
+        kept = await self._worktrees.remove_if_clean(ref)
+        settled = WorktreeSettled(record.id, ref.worktree.branch, kept)
+        return [settled] if kept else [settled, SessionMoved(session, ref.origin)]
+
+
+def _owns_worktree(tree: Tree, record: Delegation) -> bool:
+    sessions = tree.state(Sessions).sessions
+    own = sessions[record.created.session].workspace
+    return bool(own and own.worktree and own != sessions[record.created.parent].workspace)

@@ -1,0 +1,58 @@
+"""From a wish to delegate to a `Launch`: the child's profile and its first prompt."""
+
+from datetime import datetime
+
+from cortexfs.config.definitions import ACTIVE, Agent
+from cortexfs.config.problems import suggestion
+from cortexfs.config.profiles import Profile
+from cortexfs.config.settings import Category
+from cortexfs.delegation.events import Terms
+from cortexfs.delegation.request import Launch
+from cortexfs.errors import CortexError, NotFoundError
+from cortexfs.sessions.run import Run
+
+
+def plan(
+    run: Run,
+    agent: Agent,
+    prompt: str,
+    description: str,
+    terms: Terms,
+    parent: Profile | None,
+    *,
+    reuse: str | None = None,
+    inherit: bool = False,
+    call: str | None = None,
+) -> Launch:
+    """A model's `task` call `inherit`s its own model; other callers prefer the agent's."""
+    if not prompt.strip():
+        raise CortexError("The prompt is empty. Say what the agent should do.")
+    category = _category(run, terms.category)
+    directive = "" if reuse else agent.directive
+    if "{{" in directive:
+        directive = directive.replace(
+            "{{currentDateTime}}", datetime.now().astimezone().isoformat(timespec="seconds")
+        )
+    text = "\n\n".join(filter(None, (directive, prompt, category.prompt_suffix)))
+    profile = (
+        run.profile(category.profile) if category.profile else _profile(run, agent, parent, inherit=inherit)
+    )
+    return Launch(agent, profile, text, " ".join(description.split())[:200], terms, reuse, parent_call=call)
+
+
+def _category(run: Run, name: str | None) -> Category:
+    categories = run.settings.cortex.categories
+    if name and name not in categories:
+        hint = suggestion(name, categories) or f". There are: {', '.join(categories) or 'none'}."
+        raise NotFoundError(f'There is no category "{name}"{hint}')
+    return categories[name] if name else Category()
+
+
+def _profile(run: Run, agent: Agent, parent: Profile | None, *, inherit: bool) -> Profile:
+    profiles = run.config.current.profiles
+    own = run.profile(agent.profile) if agent.profile != ACTIVE and agent.profile in profiles else None
+    if parent is None:
+        return own or run.profile_for(agent)
+    # An agent that is tied to another program is that program: the parent's model cannot stand in for it.
+    external = own is not None and own.backend not in ("api", parent.backend)
+    return parent if inherit and parent.name in profiles and not external else own or parent

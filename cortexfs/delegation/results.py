@@ -1,0 +1,56 @@
+"""A delegation's state and result, in the words that its parent reads."""
+
+from cortexfs.delegation import progress
+from cortexfs.delegation.events import DelegationEnded
+from cortexfs.delegation.state import Delegation
+from cortexfs.home.model import to_json
+from cortexfs.record.messages import AssistantMessage, Message, ToolMessage
+from cortexfs.record.tree import Tree
+
+_TAIL_MESSAGES = 6
+_TAIL_CHARACTERS = 1500
+
+
+def output_text(ended: DelegationEnded) -> str:
+    if ended.status != "completed":
+        return ""
+    return ended.output if isinstance(ended.output, str) else to_json(ended.output, indent=2).decode()
+
+
+def heading(record: Delegation) -> str:
+    return (
+        f"Task {record.id} (session {record.created.session}): {record.status}. {record.created.description}"
+    )
+
+
+def full(record: Delegation, ended: DelegationEnded) -> str:
+    lines = [heading(record)]
+    if worktree := record.worktree:
+        fate = f"is kept: {worktree.kept}" if worktree.kept else "held no changes and was removed."
+        lines.append(f"Its worktree, on the branch {worktree.branch}, {fate}")
+    return "\n".join([*lines, "", ended.error or output_text(ended) or "(It gave no text.)"])
+
+
+def snapshot(tree: Tree, record: Delegation, mode: str) -> str:
+    """A diagnostic look, which leaves the notice of the result in place."""
+    if mode == "tail":
+        body = "\n\n".join(map(_shown, progress.messages_of(tree, record, _TAIL_MESSAGES)))
+    else:
+        now = progress.progress_of(tree, record)
+        body = f"Elapsed: {now.elapsed_seconds:g} s. Last update: {now.updated_at:%H:%M:%S} UTC."
+        if mode == "progress":
+            body = "\n".join([body, *map(progress.describe, now.tools), now.activity])
+        elif now.activity:
+            body += f"\n{progress.bounded(now.activity, 300)}"
+    return f"{heading(record)}\n{record.error or ''}\n{body}".rstrip()
+
+
+def _shown(message: Message) -> str:
+    role = "tool" if isinstance(message, ToolMessage) else "user"
+    text = message.text
+    if isinstance(message, AssistantMessage):
+        role, text = (
+            "assistant",
+            " ".join([text, *(f"{call.name}({call.arguments})" for call in message.calls)]),
+        )
+    return f"[{role}] {progress.bounded(text.strip(), _TAIL_CHARACTERS)}"

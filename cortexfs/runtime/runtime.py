@@ -1,0 +1,131 @@
+"""The owner of a Home, and the Python API. A server and a one-shot command are the same runtime.
+
+async with Runtime.open(Home.locate()) as runtime:
+    run = await runtime.run_thread("coder-review", "fix the failing test", workspace=Path.cwd())
+    outcome = await run.wait()
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cortexfs.config.defaults import copy_defaults, merge_defaults
+from cortexfs.config.experiment import Experiment
+from cortexfs.endpoint.port import OwnerPort
+from cortexfs.errors import RecordingError
+from cortexfs.home.create import ensure_home
+from cortexfs.home.lock import HomeLock
+from cortexfs.home.paths import Home
+from cortexfs.runtime import mailroom
+from cortexfs.runtime.awake import KeepAwake
+from cortexfs.runtime.cleanup import clean_threads
+from cortexfs.runtime.parts import known_secrets
+from cortexfs.runtime.recovery import recover
+from cortexfs.runtime.runs import RunHandle
+from cortexfs.runtime.steering import Steering
+from cortexfs.sessions.events import RunNoticed
+
+if TYPE_CHECKING:
+    from cortexfs.config.reloading import Reload
+    from cortexfs.endpoint.route import Route
+    from cortexfs.runtime.dispatch import Dispatch
+
+
+class Runtime(Steering):
+    def __init__(self, home: Home, port: OwnerPort, experiment: Experiment | None, *, resident: bool) -> None:
+        super().__init__(home, port, experiment, resident=resident)
+        self.stopping = asyncio.Event()
+        """Set to ask whoever opened the runtime to close it."""
+        self.engine.backlog_source = lambda: self.dispatch.backlog
+        self._awake = KeepAwake(self.processes)
+        self.runs.observers.append(self._run_changed)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, home: Home, *, resident: bool = False, port: int = 0, experiment: Experiment | None = None
+    ) -> AsyncIterator["Runtime"]:
+        """Take the Home and recover it. Leaving the block interrupts what still runs, resumably.
+
+        Only a `resident` runtime wakes and resumes work by itself. An `experiment` sets its resources.
+        """
+        async with AsyncExitStack() as stack:
+            lock = HomeLock(home)
+            try:
+                ensure_home(home, copy_defaults)
+                lock.acquire("server" if resident else "command")
+                stack.callback(lock.release)
+                merge_defaults(home)
+                owner_port = OwnerPort(port)
+                stack.callback(owner_port.release)
+                runtime = cls(home, owner_port, experiment, resident=resident)
+                stack.push_async_callback(runtime._close)
+                unfinished = recover(runtime.store, runtime.views)
+                clean_threads(home, runtime.store, resident=resident)
+                lock.publish(owner_port.url, owner_port.token)
+            except OSError as error:
+                raise RecordingError(f"Cannot write to the Home {home.root}: {error}") from error
+            runtime._begin(unfinished)
+            yield runtime
+
+    @cached_property
+    def dispatch(self) -> "Dispatch":
+        """The backlog's side of the runtime. A plain run never loads it."""
+        from cortexfs.runtime.dispatch import Dispatch
+
+        return Dispatch(self)
+
+    async def idle(self) -> None:
+        """Wait until no run is under way."""
+        while self.runs.active:
+            await next(iter(self.runs.active.values())).wait()
+
+    def _run_changed(self, handle: RunHandle) -> None:
+        self._awake.set_busy(bool(self.runs.active))
+        if self.store.failure:
+            self.stopping.set()
+
+    def _begin(self, unfinished: list[str]) -> None:
+        self.port.serve(self._routes)
+        self.spawn(self.config.watch(self._reloaded, resident=self.resident))
+        self.spawn(mailroom.watch(self.home, self._deliver_file, resident=self.resident))
+        self.spawn(self.plugins.report_interrupted(self.store, unfinished))
+        if self.history.waiting():
+            self.spawn(self._retry_commits())
+        if self.resident:
+            self.spawn(self.dispatch.serve())
+            for key in unfinished:
+                self.spawn(self.take_up(key))
+
+    async def _close(self) -> None:
+        if "dispatch" in vars(self):
+            await self.dispatch.stop()
+        await self.runs.close()
+        await self.stop_background()
+        await self.port.close()
+        await self.backends.close()
+        await self.processes.close()
+        self.store.close()
+
+    def _routes(self) -> list["Route"]:
+        from cortexfs.runtime.operations import routes
+
+        return routes(self)
+
+    def _reloaded(self, reload: "Reload") -> None:
+        known_secrets(self.config, self.store.secrets)
+        self.launcher.admission.reconsider()
+        for listen in self.listeners:
+            listen(reload.text)
+        for handle in self.runs.active.values() if not self.store.failure else ():
+            handle.tree.commit(
+                RunNoticed(handle.run_id, "warning" if reload.refused else "info", reload.text)
+            )
+
+    async def _deliver_file(self, session: str, text: str, key: str) -> None:
+        await self.steer(session, text, key=key)
+
+    async def _retry_commits(self) -> None:
+        await self.history.retry()
