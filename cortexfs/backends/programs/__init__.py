@@ -1,0 +1,1 @@
+"""Agent programs as backends: Claude Code, Codex, PI and any ACP agent."""

@@ -1,0 +1,156 @@
+"""Where a program's words and tool calls enter the session's history, each call through the same gate."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import msgspec
+
+from cortexfs.backends.base import Turn
+from cortexfs.backends.programs.errands import Errands, TurnOver
+from cortexfs.errors import CostLimitError
+from cortexfs.record.ids import new_id
+from cortexfs.record.log import SessionLog
+from cortexfs.record.messages import AssistantMessage, Reasoning, Text, ToolCall, ToolMessage
+from cortexfs.record.secrets import MASK
+from cortexfs.tools.base import Access, Tool, ToolContext, ToolError, ToolResult
+from cortexfs.tools.processes import Processes
+from cortexfs.tools.toolbox import INTERRUPTED, Toolbox
+
+NOT_RUN = "This call was not run: the turn ended first."
+
+
+class Desk:
+    def __init__(self, turn: Turn, processes: Processes, errands: Errands) -> None:
+        self.toolbox = turn.toolbox.for_program(standard=True)
+        self.before_next_call: Callable[[], None] = lambda: None
+        """Called while the program waits for us, and so is sure to call its model again."""
+        self._turn = turn
+        self._processes = processes
+        self._errands = errands
+        self._parts: list[Text | Reasoning] = []
+        self._message: object = None
+        self._known: set[str] = set()
+        self._running: dict[str, tuple[asyncio.Future[ToolResult], asyncio.Task[ToolResult]]] = {}
+
+    @property
+    def granted(self) -> set[str]:
+        """The names of the agent's tools, whoever supplies them."""
+        return {tool.name for tool in self.toolbox.visible}
+
+    def served(self, native: Collection[str]) -> list[Tool[Any]]:
+        return [tool for tool in self.toolbox.visible if tool.name not in native]
+
+    def say(self, text: str, message: object = None) -> None:
+        """Hold text until a call or the turn's end. A later `message` makes an earlier one a mere thought."""
+        if message != self._message:
+            self._parts = [Reasoning(part.text) for part in self._parts]
+            self._message = message
+        self._hold(Text(text))
+
+    def think(self, text: str) -> None:
+        self._hold(Reasoning(text))
+
+    def reply(self) -> str:
+        """Record what is held as the final reply."""
+        message = AssistantMessage(self._take_parts())
+        self._turn.log.add(message)
+        return self._turn.log.tree.secrets.mask(message.text)
+
+    async def run(self, name: str, arguments: object, id: str | None = None) -> ToolResult:
+        """Run one of our tools for the program."""
+        call = self._announce(id or new_id("call"), name, arguments)
+        if call is None:
+            return ToolResult(NOT_RUN, is_error=True)
+        task = self._errands.spawn(self.toolbox.call(call))
+        await asyncio.wait([task])
+        self._prepare_next_call()
+        return _outcome(task)
+
+    async def permit(self, id: str, name: str, arguments: object, accesses: Sequence[Access]) -> str | None:
+        """Judge a call that the program will run itself. Returns the refusal, if there is one."""
+        call = self._announce(new_id("call") if id in self._known else id, name, arguments)
+        if call is None:
+            return NOT_RUN
+        loop = asyncio.get_running_loop()
+        allowed: asyncio.Future[Any] = loop.create_future()
+        result: asyncio.Future[ToolResult] = loop.create_future()
+
+        async def leave_to_program(_: object, context: ToolContext) -> ToolResult:
+            if MASK in call.arguments and not read_only:
+                raise ToolError(f"Nothing was done: {MASK} stands for a secret that you cannot see or use.")
+            allowed.set_result(None)
+            return await result
+
+        read_only = bool(accesses) and all(access.kind == "read" for access in accesses)
+        tool = Tool(name, "", dict, leave_to_program, lambda _: accesses, read_only)
+        task = self._errands.spawn(self._toolbox_of(tool).call(call))
+        await asyncio.wait([allowed, task], return_when=asyncio.FIRST_COMPLETED)
+        self._prepare_next_call()
+        if not allowed.done():
+            return _outcome(task).text
+        await self.finished(id, name, arguments, None)
+        self._running[id] = result, task
+        return None
+
+    async def finished(self, id: str, name: str, arguments: object, result: ToolResult | None) -> None:
+        """Record the result of a call that the program handled itself, whether or not it asked first."""
+        if running := self._running.pop(id, None):
+            if not running[0].done():
+                running[0].set_result(result or ToolResult("The program went on to ask for more."))
+            await asyncio.wait([running[1]])
+        elif result and id not in self._known:
+            call = self._add_call(id, name, arguments)
+            self._turn.log.start_tool(call, "", None)
+            self.toolbox.record(call, result)
+
+    def _announce(self, id: str, name: str, arguments: object) -> ToolCall | None:
+        if self._turn.is_over():
+            self._errands.halt(TurnOver())
+        if self._errands.halted.done():
+            self._known.add(id)
+            return None
+        return self._add_call(id, name, arguments)
+
+    def _add_call(self, id: str, name: str, arguments: object) -> ToolCall:
+        call = ToolCall(id, name, msgspec.json.encode(arguments).decode())
+        self._known.add(id)
+        self._turn.log.add(AssistantMessage((*self._take_parts(), call)))
+        return call
+
+    def _prepare_next_call(self) -> None:
+        if self._errands.halted.done() or self._turn.is_over():
+            return
+        try:
+            self.before_next_call()
+        except CostLimitError as error:
+            self._errands.halt(error)
+
+    def _toolbox_of(self, tool: Tool[Any]) -> Toolbox:
+        turn = self._turn
+        return Toolbox(self.toolbox.gate, turn.log, self._processes, turn.settings, [tool], standard=False)
+
+    def _hold(self, part: Text | Reasoning) -> None:
+        if self._parts and type(self._parts[-1]) is type(part):
+            part = type(part)(self._parts.pop().text + part.text)
+        if part.text:
+            self._parts.append(part)
+
+    def _take_parts(self) -> tuple[Text | Reasoning, ...]:
+        parts, self._parts = self._parts, []
+        return tuple(parts)
+
+
+def close_open_calls(log: SessionLog) -> None:
+    """Give a result to each call that has none. A program's call is never run for it later."""
+    history = log.history()
+    answered = {message.call for message in history if isinstance(message, ToolMessage)}
+    asked = [call for message in history if isinstance(message, AssistantMessage) for call in message.calls]
+    for call in asked:
+        if call.id not in answered:
+            log.add(ToolMessage(call.id, INTERRUPTED if log.was_started(call) else NOT_RUN, is_error=True))
+
+
+def _outcome(task: asyncio.Task[ToolResult]) -> ToolResult:
+    """What to tell the program. A task that failed has already halted the turn."""
+    return ToolResult(INTERRUPTED, is_error=True) if task.cancelled() or task.exception() else task.result()

@@ -1,0 +1,76 @@
+"""opencode: an ACP agent that can be configured to ask about every file, and to use our shell."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from cortexfs.backends.base import Turn
+from cortexfs.backends.programs.acp import Acp
+from cortexfs.backends.programs.channel import Json
+from cortexfs.backends.programs.driver import SERVER, TOOL_SECONDS, USUAL_OUTPUT, Launch
+from cortexfs.backends.support import wire_of
+
+_PACKAGES = {
+    "openai-chat": "@ai-sdk/openai-compatible",
+    "openai-responses": "@ai-sdk/openai",
+    "anthropic": "@ai-sdk/anthropic",
+}
+_ALWAYS_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "SHARE", "PROJECT_CONFIG")
+"""A project's configuration can name plugins and commands, which would run outside any sandbox."""
+_OFF_WITH_A_KEY = ("MODELS_FETCH", "DEFAULT_PLUGINS")
+
+
+class Opencode(Acp):
+    @staticmethod
+    def native(turn: Turn) -> Collection[str]:
+        # It has one permission for writing and editing.
+        tools = turn.agent.tools
+        return ("Write", "Edit") if tools is None or {"Write", "Edit"} <= set(tools) else ()
+
+    def launch(self) -> Launch:
+        off = (*_ALWAYS_OFF, *(_OFF_WITH_A_KEY if self.setup.recorder else ()))
+        env = {f"OPENCODE_DISABLE_{name}": "1" for name in off}
+        return Launch([], env | {"OPENCODE_CONFIG_CONTENT": msgspec.json.encode(self._config()).decode()})
+
+    def _preface(self) -> list[str]:
+        return []
+
+    async def _choose_model(self, opened: Json) -> None:
+        """The configuration has chosen it."""
+
+    def _config(self) -> Json:
+        edits = {"Write", "Edit"} <= self.desk.granted & set(self.native(self.turn))
+        permission = {
+            "*": "deny",
+            "edit": "ask" if edits else "deny",
+            "external_directory": "allow",
+            f"{SERVER}_*": "allow",
+        }
+        # An agent of our own is free of the permissions that the user gave to the usual ones.
+        agent: Json = {"mode": "primary", "permission": permission}
+        if self.turn.agent.system_prompt:
+            agent["prompt"] = f"{{file:{self.write('system.md', self.turn.agent.system_prompt)}}}"
+        config = {
+            "default_agent": SERVER,
+            "agent": {SERVER: agent, "title": {"disable": True}},
+            "instructions": [self.write("appended.md", self.instructions(files=True))],
+            "formatter": False,
+            "lsp": False,
+            "snapshot": False,
+            "experimental": {"continue_loop_on_deny": True, "mcp_timeout": TOOL_SECONDS * 1000},
+        }
+        return config | self._model()
+
+    def _model(self) -> Json:
+        model, recorder = self.profile.model, self.setup.recorder
+        if recorder is None:
+            return {"model": "/".join(filter(None, [self.profile.provider, model]))} if model else {}
+        limit = {"context": self.context_window, "output": self.output_limit or USUAL_OUTPUT}
+        provider = {
+            "npm": _PACKAGES[wire_of(self.profile)],
+            "options": {"baseURL": f"{recorder.url}/v1", "apiKey": recorder.token},
+            "models": {
+                model: {"limit": limit, "modalities": {"input": ["text", "image"], "output": ["text"]}}
+            },
+        }
+        return {"model": f"{SERVER}/{model}", "enabled_providers": [SERVER], "provider": {SERVER: provider}}

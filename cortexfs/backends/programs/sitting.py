@@ -1,0 +1,175 @@
+"""One run of an agent program, from its start to the end of its turn."""
+
+import asyncio
+import os
+
+from cortexfs.backends.programs.briefing import Prompt, brief, prompt_of
+from cortexfs.backends.programs.channel import Channel
+from cortexfs.backends.programs.desk import close_open_calls
+from cortexfs.backends.programs.driver import Driver
+from cortexfs.backends.programs.errands import TurnOver
+from cortexfs.backends.programs.events import ProgramLinked, ProgramStarted
+from cortexfs.backends.programs.meter import Status
+from cortexfs.backends.programs.watch import Watch, error_for
+from cortexfs.backends.support import TITLES, command_of
+from cortexfs.providers.attachments import Content, shown
+from cortexfs.providers.faults import Fault
+from cortexfs.record.ids import new_id
+from cortexfs.record.messages import Attachment
+from cortexfs.tools.capture import Capture
+from cortexfs.tools.processes import Child, Processes
+
+START_SECONDS = 120
+GRACE_SECONDS = 3
+"""How long a program gets to end its turn when asked, and then to save its session and exit."""
+
+
+class Sitting:
+    def __init__(self, driver: Driver, processes: Processes, watch: Watch, place: str, seen: int) -> None:
+        self._driver, self._processes, self._watch, self._place, self._seen = (
+            driver,
+            processes,
+            watch,
+            place,
+            seen,
+        )
+        self._turn, self._errands, self._meter = driver.turn, driver.setup.errands, driver.setup.meter
+        self._log = driver.turn.log
+        self._observed = driver.setup.recorder is not None
+        self._talk: asyncio.Task[Fault | None] | None = None
+        self._steered_at: int | None = None
+        self._length = len(self._log.history())
+        driver.desk.before_next_call = self._before_next_call
+
+    async def run(self) -> str:
+        driver, log, backend = self._driver, self._log, self._turn.profile.backend
+        started = ProgramStarted(
+            new_id("prog"), log.session, log.run, backend, self._observed, driver.setup.resume
+        )
+        log.tree.commit(started)
+        child, capture = await self._start(), Capture(log, started.id)
+        driver.channel = Channel(TITLES[backend], child, capture, log.tree.secrets)
+        listening = asyncio.create_task(self._listen())
+        status: Status = "cancelled"
+        try:
+            reply = await self._converse()
+            status = "ok"
+        except Exception:
+            status = "failed"
+            raise
+        finally:
+            try:
+                await self._wind_down(child)
+            finally:
+                code = await child.stop()
+                await listening
+                await self._errands.close()
+                capture.finish(code)
+                self._settle(status)
+        return reply
+
+    async def _start(self) -> Child:
+        profile, launch = self._turn.profile, self._driver.launch()
+        extra = [
+            word
+            for flag, value in profile.extra_option.items()
+            if value not in (None, False)
+            for word in ([flag] if value is True else [flag, str(value)])
+        ]
+        # Our port must not be reached through the user's proxy.
+        direct = ",".join(
+            filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+        )
+        return await self._processes.start(
+            [*command_of(profile), *launch.arguments, *extra],
+            owner=self._log.session,
+            cwd=self._turn.site.directory,
+            env={
+                "no_proxy": direct,
+                "NO_PROXY": direct,
+                **self._turn.site.env,
+                **launch.env,
+                **profile.extra_env,
+            },
+        )
+
+    async def _listen(self) -> None:
+        try:
+            await self._driver.channel.listen(self._driver.hear, self._driver.is_chunk)
+        except Exception as error:  # noqa: BLE001 - The turn raises it.
+            self._errands.halt(error)
+
+    async def _converse(self) -> str:
+        opening = self._errands.spawn(self._driver.open())
+        if not await self._unless_halted(opening, START_SECONDS):
+            raise error_for(
+                self._turn.profile, Fault("unavailable", f"it did not start in {START_SECONDS} seconds")
+            )
+        prompt = brief(self._log.history(), self._seen, self._show)
+        if not self._observed:
+            self._meter.open(len(prompt.text))
+        await self._log.tree.sync()
+        self._talk = asyncio.create_task(self._driver.converse(prompt))
+        try:
+            await self._unless_halted(self._talk, None)
+            if fault := self._watch.explain(self._talk.result()):
+                raise error_for(self._turn.profile, fault)
+        except (TurnOver, *self._watch.MODEL_ERRORS):
+            if not self._turn.is_over():
+                raise
+        await self._errands.close()
+        close_open_calls(self._log)
+        return self._driver.desk.reply()
+
+    async def _unless_halted(
+        self, task: asyncio.Task[Fault | None] | asyncio.Task[None], seconds: float | None
+    ) -> bool:
+        halted = self._errands.halted
+        either: list[asyncio.Future[object]] = [task, halted]  # type: ignore[list-item]
+        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if halted.done():
+            raise halted.result()
+        if task.done():
+            task.result()
+        return task.done()
+
+    async def _wind_down(self, child: Child) -> None:
+        """Let the program report what it spent and save its session, so that it can go on from there."""
+        self._errands.halt(TurnOver())
+        if self._talk and not self._talk.done():
+            self._driver.interrupt()
+        await self._errands.close()
+        if self._talk and (await asyncio.wait([self._talk], timeout=GRACE_SECONDS))[0]:
+            child.stdin.close()
+            await asyncio.wait([child.ended], timeout=GRACE_SECONDS)
+
+    def _settle(self, status: Status) -> None:
+        talk, log = self._talk, self._log
+        if talk is None:
+            self._meter.close("failed", complete=True)
+            return
+        # A task that is done cannot be cancelled.
+        complete = not talk.cancel() and talk.exception() is None
+        if self._observed and status == "ok" and not self._watch.attempts:
+            self._meter.open(0)  # The program took its own way to a model.
+        self._meter.close(status, complete=complete)
+        close_open_calls(log)
+        length = len(log.history())
+        if complete and self._driver.handle and length > self._length:
+            # Mail that was sent into a turn which then failed may never have reached the model.
+            seen = length if status == "ok" else self._steered_at or length
+            log.tree.commit(ProgramLinked(log.session, self._place, self._driver.handle, seen))
+
+    def _before_next_call(self) -> None:
+        if not self._observed:
+            self._turn.check_budget()
+        length = len(self._log.history())
+        if self._driver.STEERS and self._turn.take_mail():
+            self._steered_at = length
+            self._driver.steer(self._mail(length))
+
+    def _mail(self, start: int) -> Prompt:
+        return prompt_of(self._log.history()[start:], self._show)
+
+    def _show(self, attachment: Attachment) -> Content:
+        return shown(self._log, attachment)

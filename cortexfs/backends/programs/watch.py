@@ -1,0 +1,59 @@
+"""Decides, from the calls that pass the recorder, when a program's turn must stop and why."""
+
+import msgspec
+
+from cortexfs.backends.base import Turn
+from cortexfs.backends.programs.errands import Errands
+from cortexfs.backends.support import TITLES
+from cortexfs.config.profiles import Profile
+from cortexfs.errors import CortexError, CostLimitError, LimitReachedError, ModelUnavailableError
+from cortexfs.providers.attempt import Call, Outcome
+from cortexfs.providers.catalog import Catalog
+from cortexfs.providers.faults import Fault
+
+
+def error_for(profile: Profile, fault: Fault) -> CortexError:
+    message = f"The profile {profile.name!r} ({TITLES[profile.backend]}) failed: {fault.message}"
+    if fault.kind == "limit":
+        return LimitReachedError(message, fault.retry_after)
+    return (
+        ModelUnavailableError(message) if fault.kind in ("unavailable", "transient") else CortexError(message)
+    )
+
+
+class Watch:
+    MODEL_ERRORS = (CostLimitError, LimitReachedError, ModelUnavailableError)
+    """Why a further call may fail without undoing a turn that a tool has already ended."""
+
+    def __init__(self, turn: Turn, catalog: Catalog, errands: Errands) -> None:
+        self.attempts = 0
+        self._turn, self._catalog, self._errands = turn, catalog, errands
+        self._fault: Fault | None = None
+        self._failures = 0
+
+    def admit(self, call: Call) -> None:
+        if self._errands.halted.done():
+            raise CortexError("The turn is over.")
+        self._turn.check_budget()
+        if self._turn.capped:
+            self._catalog.require_price(msgspec.structs.replace(self._turn.profile, model=call.model))
+        self.attempts += 1
+
+    def finished(self, call: Call, outcome: Outcome) -> None:
+        """A program's own retries would hide a limit from the fallbacks and the visible wait."""
+        self._fault = fault = outcome.fault
+        self._failures = self._failures + 1 if fault else 0
+        if fault is None:
+            return
+        hopeless = fault.kind == "limit" or outcome.event.http_status in (401, 402)
+        if hopeless or self._failures > self._turn.profile.max_retries:
+            self._errands.halt(error_for(self._turn.profile, fault))
+
+    def failed(self, error: CortexError) -> None:
+        self._errands.halt(error)
+
+    def explain(self, reported: Fault | None) -> Fault | None:
+        """Why the turn failed, if it did. A program may take a reply that broke off for a finished one."""
+        if self._fault and (reported or self._fault.kind == "transient"):
+            return self._fault
+        return reported
