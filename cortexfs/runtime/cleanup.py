@@ -14,9 +14,9 @@ TREES_PER_START = 100
 EVERY = timedelta(hours=1)
 
 
-def clean_threads(home: Home, store: Store, *, resident: bool = False) -> None:
+def clean_threads(home: Home, store: Store, *, resident: bool = False, now: datetime | None = None) -> None:
     """A server always looks. Other commands do so once an hour, since it means reading the whole index."""
-    now, looked = datetime.now(UTC), home.meta / "cleaned"
+    now, looked = now or datetime.now(UTC), home.meta / "cleaned"
     if (
         not resident
         and looked.exists()

@@ -64,7 +64,8 @@ def _count(marker: str, text: str) -> int:
     if marker not in text:
         return 0
     bare = marker.strip(_DECORATION)
-    return sum(marker in line and line.strip(_DECORATION) == bare for line in _outside_fences(text))
+    lines = (line for line in _outside_fences(text) if marker in line and not line.lstrip().startswith("* "))
+    return sum(line.strip(_DECORATION) == bare for line in lines)
 
 
 def _outside_fences(text: str) -> Iterator[str]:

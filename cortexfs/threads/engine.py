@@ -1,6 +1,6 @@
 """Starts, resumes and answers threads. The runtime makes the run; the engine does the work in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -60,16 +60,10 @@ class Engine:
         self, home: Home, config: Config, launcher: Launcher, processes: Processes, workspaces: Workspaces
     ) -> None:
         self._config = config
-        self._services = Services(home, launcher, processes, workspaces)
+        self._services = Services(home, launcher, processes, workspaces, self._backlog_of)
         self._active: dict[str, Runner] = {}
-
-    @property
-    def backlog(self) -> Backlog | None:
-        return self._services.backlog
-
-    @backlog.setter
-    def backlog(self, backlog: Backlog) -> None:
-        self._services.backlog = backlog
+        self.backlog_source: Callable[[], Backlog] | None = None
+        """The backlog is built on the engine, and loaded only once a thread with a task needs it."""
 
     def plan(self, name: str) -> Plan:
         return plans.plan_for(self._config.current, name)
@@ -180,7 +174,7 @@ class Engine:
         thread = tree.state(Threads)[id]
         if thread.status != "waiting":
             return False
-        over = id not in self._active and await wait_is_over(tree, thread, self._services.backlog_of(thread))
+        over = id not in self._active and await wait_is_over(tree, thread, self._backlog_of(thread))
         runners = self._runners(tree, thread)
         for runner in runners:
             runner.poke()
@@ -206,6 +200,9 @@ class Engine:
         self, run: Run, thread: Thread, hooks: Sequence[Hooks] = (), files: tuple[Attachment, ...] = ()
     ) -> Outcome:
         return await Runner(Job(self._services, run, thread, files=files), self._active, hooks).run()
+
+    def _backlog_of(self, thread: Thread) -> Backlog | None:
+        return self.backlog_source() if thread.task and self.backlog_source else None
 
     def _runners(self, tree: Tree, thread: Thread) -> list[Runner]:
         return [

@@ -35,13 +35,13 @@ from cortexfs.workspaces.refs import Workspaces
 from cortexfs.workspaces.snapshots import Snapshots
 
 
-@dataclass
+@dataclass(frozen=True)
 class Services:
     home: Home
     launcher: Launcher
     processes: Processes
     workspaces: Workspaces
-    backlog: Backlog | None = None
+    backlog_of: Callable[[Thread], Backlog | None]
 
     @property
     def snapshots(self) -> Snapshots:
@@ -52,9 +52,6 @@ class Services:
         capped = capped or template.max_total_cost_usd is not None or run.options.max_cost is not None
         for agent in template.agents.values():
             self.launcher.check(agent, run.profile_for(agent), capped=capped)
-
-    def backlog_of(self, thread: Thread) -> Backlog | None:
-        return self.backlog if thread.task else None
 
 
 class StepError(CortexError):

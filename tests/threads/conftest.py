@@ -1,0 +1,20 @@
+import pytest
+
+from cortexfs.config.defaults import copy_defaults
+from cortexfs.home.create import ensure_home
+from tests.threads.team import Team, git
+
+
+@pytest.fixture
+def team(cortexfs, model_server):
+    ensure_home(cortexfs.home, copy_defaults)
+    return Team(cortexfs, model_server)
+
+
+@pytest.fixture
+def repository(workspace):
+    (workspace / "app.txt").write_text("".join(f"line {number}\n" for number in range(20)))
+    git(workspace, "init", "-q")
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-qm", "Begin")
+    return workspace

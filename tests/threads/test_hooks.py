@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from cortexfs.config.definitions import Hook, Hooks
+from cortexfs.runtime.runtime import Runtime
+from tests.threads.team import append, edge
+
+
+def printing(instruction):
+    return {"command": "echo", "args": [json.dumps(instruction)]}
+
+
+def test_hooks_get_their_context_arguments_and_environment(team):
+    team.agent("worker", append("notes"), "draft")
+    team.agent("judge", "[APPROVED]")
+    team.cortexfs.write("hooks/log.sh", 'cat > "$1.json"; echo "$CORTEX_THREAD_ID $2" >> calls')
+    points = ("onStart", "onTransition", "onEnd")
+    team.review_loop(
+        hooks={point: {"command": "sh hooks/log.sh", "args": [point, "$(a b)"]} for point in points}
+    )
+    id = team.run()["threadId"]
+    start, transition, end = (json.loads((team.home.root / f"{point}.json").read_text()) for point in points)
+    assert start == {
+        "threadId": id,
+        "templateName": "flow",
+        "phase": "start",
+        "steps": [],
+        "activeAgent": "worker",
+        "artifactContent": "",
+        "userMessage": "Mend the parser",
+        "totalCostUsd": 0,
+    }
+    assert (transition["previousAgent"], transition["activeAgent"]) == ("worker", "judge")
+    assert (end["artifactContent"], [step["output"] for step in end["steps"]]) == (
+        "notes\n",
+        ["draft", "[APPROVED]"],
+    )
+    assert (team.home.root / "calls").read_text() == f"{id} $(a b)\n" * 3
+
+
+def test_a_hook_that_fails_hangs_or_prints_nonsense_is_shown_and_the_thread_goes_on(team):
+    team.agent("worker", "draft")
+    team.agent("judge", "[APPROVED]")
+    hooks = {
+        "onStart": {"command": "sh -c 'echo broken >&2; exit 3'"},
+        "onTransition": {"command": "sleep 100", "timeout": 100},
+        "onEnd": {"command": "echo nonsense"},
+    }
+    team.review_loop(hooks=hooks)
+    shown = team.cortexfs("thread", "run", "flow", "Mend it").stderr
+    assert all(words in shown for words in ("broken", "after 100 ms", "nonsense"))
+
+
+def test_an_inserted_agent_is_charged_but_takes_no_step_and_changes_no_prompt(team):
+    team.agent("worker", "draft")
+    team.agent("judge", "no")
+    team.script("other", "[APPROVED]")
+    insert = printing({"insertAgent": True, "prompt": "Tidy up.", "directive": "You tidy."})
+    team.review_loop(maxTotalSteps=2, hooks={"onTransition": insert})
+    status = team.status(team.run(code=1))
+    assert team.heard["other"][0].prompt == "You tidy.\n\nTidy up."
+    assert team.heard["judge"][0].prompt.endswith("draft")
+    assert (len(status["steps"]), status["totalCostUsd"]) == (2, 0.00135)
+
+
+def test_a_target_agent_is_prompted_in_its_own_session_and_wins_over_an_insert(team):
+    team.agent("worker", "draft", "noted", persistSession=True)
+    team.agent("judge", "[APPROVED]")
+    team.review_loop(
+        hooks={"onEnd": printing({"targetAgent": "worker", "insertAgent": True, "prompt": "Reflect."})}
+    )
+    assert team.run()["text"] == "[APPROVED]"
+    assert team.heard["worker"][1].turns[-2:] == [("assistant", "draft"), ("user", "Reflect.")]
+    assert not team.heard["other"]
+
+
+@pytest.mark.parametrize(("disabled", "order"), [(False, "template\ncaller\n"), (True, "caller\n")])
+async def test_a_callers_hooks_follow_the_templates(team, workspace, disabled, order):
+    team.agent("worker", "draft")
+    team.template(
+        ["worker"],
+        edge("worker", []),
+        hooks={"onEnd": {"command": "echo template >> order"}},
+        disableHooks=disabled,
+    )
+    async with Runtime.open(team.home) as runtime:
+        extra = [Hooks(on_end=Hook("echo caller >> order"))]
+        await (await runtime.run_thread("flow", "Go", workspace=workspace, hooks=extra)).wait()
+    assert (team.home.root / "order").read_text() == order
