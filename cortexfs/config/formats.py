@@ -10,7 +10,7 @@ from cortexfs.home.model import Model
 Prompt = Annotated[str, Meta(description="Text, or `file:NAME.md` for a file under prompts/.")]
 Tools = Annotated[str | tuple[str, ...], Meta(description="Tool names, as a list or separated by commas.")]
 Endpoints = Annotated[
-    Text | tuple[Text, ...],
+    Text | Annotated[tuple[Text, ...], Meta(max_length=32)],
     Meta(description="`agent` or `agent:stage`. A list names steps that run in parallel."),
 ]
 
@@ -88,7 +88,7 @@ class GraphFile(Model, frozen=True, kw_only=True):
     max_total_steps: Count
     name: str | None = None
     description: str = ""
-    transitions: Annotated[tuple[TransitionFile, ...], Meta(max_length=1000)] = ()
+    transitions: Annotated[tuple[TransitionFile, ...], Meta(max_length=500)] = ()
     entry_stage: str | None = None
     max_total_cost_usd: Usd | None = None
     hooks: Hooks = Hooks()

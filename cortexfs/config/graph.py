@@ -79,8 +79,8 @@ def _always_decides(edge: Transition) -> bool:
 
 def _shadowing(earlier: Sequence[Transition], edge: Transition) -> int | None:
     for index, other in enumerate(earlier):
-        covers = all(any(matches(wide, source) for wide in other.sources) for source in edge.sources)
-        if covers and len(other.sources) == len(edge.sources) and _always_decides(other):
+        covered = (any(matches(wide, source) for wide in other.sources) for source in edge.sources)
+        if len(other.sources) == len(edge.sources) and _always_decides(other) and all(covered):
             return index
     return None
 

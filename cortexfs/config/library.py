@@ -42,6 +42,8 @@ class Loaded(msgspec.Struct, Generic[T], frozen=True):
     problems: tuple[Problem, ...]
     files: dict[str, Content]
     """What the outcome depends on, files that were looked for in vain included."""
+    stale: bool = False
+    """The value is the last good one, from before the errors."""
 
     def require(self) -> T:
         if self.value is None:
@@ -139,11 +141,15 @@ class Library:
         """Every usable template, by name. This reads all their files."""
         return self._usable("template")
 
-    def warnings(self) -> list[Problem]:
-        """The warnings about what has been loaded so far."""
-        return [
-            problem for problem in problems_of(self._loaded.copy().values()) if problem.severity == "warning"
-        ]
+    def warnings(self, template: Template | None = None) -> list[str]:
+        """What to tell the user when a run starts, about the settings, the profiles and its template."""
+        used: list[Loaded[Any]] = [self.load_settings(), self.load_profiles()]
+        if template:
+            keys = [("template", template.name), *(("agent", name) for name in template.agents)]
+            used += [self._loaded[key] for key in keys if key in self._loaded]
+        lines = [str(problem) for problem in problems_of(used) if problem.severity == "warning"]
+        broken = errors_in(problems_of(each for each in used if each.stale))
+        return [*lines, *(f"The last good version is in use, because of {problem}" for problem in broken)]
 
     def load_all(self) -> dict[Key, Loaded[Any]]:
         files: dict[Key, Loaded[Any]] = {
@@ -160,7 +166,15 @@ class Library:
         )
 
     def load_profiles(self) -> Loaded[Profiles]:
-        return self._load(("profiles", ""), load_profiles)
+        def build(reading: Reading) -> Profiles:
+            profiles, earlier = load_profiles(reading), self._earlier.get(("profiles", ""))
+            if profiles.default is None and earlier and earlier.value and earlier.value.default:
+                raise InvalidError(
+                    Problem("error", PROFILES, "this field is required", field="defaultProfile")
+                )
+            return profiles
+
+        return self._load(("profiles", ""), build)
 
     def load(self, kind: Kind, name: str) -> Loaded[Any]:
         return self._loaded.get((kind, name)) or self._load(
@@ -197,7 +211,7 @@ class Library:
             reading.problems.extend(error.problems)
         loaded = Loaded(value, tuple(dict.fromkeys(reading.problems)), reading.files)
         if earlier and earlier.value is not None and (errors_in(loaded.problems) or earlier.value == value):
-            loaded = msgspec.structs.replace(loaded, value=earlier.value)
+            loaded = msgspec.structs.replace(loaded, value=earlier.value, stale=earlier.value != value)
         return self._loaded.setdefault(key, loaded)
 
     def _build(self, reading: Reading, kind: Kind, name: str) -> Agent | Template | ShellFile | None:

@@ -47,8 +47,12 @@ async def keep_current(config: Config, on_reload: OnReload, *, resident: bool) -
     async def reload(changed: Collection[str]) -> None:
         nonlocal held
         library = config.current = config.current.after(changed)
-        notice, broken = await asyncio.to_thread(judge, library, changed, held)
-        held = broken
+        try:
+            notice, held = await asyncio.to_thread(judge, library, changed, held)
+        except OSError as error:
+            held = {*held, *changed}
+            problem = Problem("error", str(error.filename), f"cannot be read: {error.strerror}")
+            notice = Reload((), tuple(sorted(changed)), (problem,))
         await _commit(library, notice.loaded, f"Edit {_listed(notice.loaded)}")
         if (pending := on_reload(notice)) is not None:
             await pending

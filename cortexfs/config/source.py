@@ -43,16 +43,17 @@ def local_twin(path: str) -> str:
     return path.removesuffix(".json") + ".local.json"
 
 
-def read_content(file: Path, shown: str) -> Content:
+def read_content(file: str | Path, shown: str) -> Content:
     try:
-        status = file.stat()
+        status = os.stat(file)
         if not stat.S_ISREG(status.st_mode):
             return Problem("error", shown, "this is not a regular file")
         if status.st_size > MAX_FILE_BYTES:
             return too_large(shown)
-        return file.read_bytes()
+        with open(file, "rb", buffering=0) as opened:
+            return opened.readall()
     except (FileNotFoundError, NotADirectoryError):
-        return Problem("error", shown, "this link leads nowhere") if file.is_symlink() else None
+        return Problem("error", shown, "this link leads nowhere") if os.path.islink(file) else None
     except OSError as error:
         return Problem("error", shown, f"cannot be read: {error.strerror}")
 
@@ -88,12 +89,18 @@ class Source:
 
     def read(self, path: str) -> Content:
         if path not in self._known:
-            self._known.setdefault(path, read_content(self.home.root / path, path))
+            self._known.setdefault(path, self._from_disk(path))
         return self._known[path]
+
+    def _from_disk(self, path: str) -> Content:
+        return read_content(f"{self.home.root}/{path}", path)
 
     def names(self, kind: Kind) -> list[str]:
         folder = self.home.definitions / f"{kind}s"
-        on_disk = os.listdir(folder) if folder.is_dir() else []
+        try:
+            on_disk = os.listdir(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            on_disk = []
         prefix = f"{DEFINITIONS}/{kind}s/"
         known = self._known.copy()
         files = {*on_disk, *(path.removeprefix(prefix) for path in known if path.startswith(prefix))}
@@ -105,7 +112,7 @@ class Source:
     def outdated(self) -> set[str]:
         """The files that no longer hold what was read from them."""
         known = self._known.copy()
-        return {path for path in known if known[path] != read_content(self.home.root / path, path)}
+        return {path for path in known if known[path] != self._from_disk(path)}
 
     def without(self, paths: Collection[str]) -> "Source":
         """A source that reads these files afresh."""

@@ -133,5 +133,5 @@ def _check_joins(document: Document, edges: list[Transition]) -> None:
 
 
 def _joins(edge: Transition, group: tuple[Endpoint, ...]) -> bool:
-    covered = all(any(graph.matches(source, step) for source in edge.sources) for step in group)
-    return covered and len(group) == len(edge.sources)
+    covered = (any(graph.matches(source, step) for source in edge.sources) for step in group)
+    return len(group) == len(edge.sources) and all(covered)

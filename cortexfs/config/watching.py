@@ -16,6 +16,7 @@ LOG = logging.getLogger(__name__)
 QUIET_SECONDS = 0.3
 _LONGEST_DELAY = 3.0
 """A program that never stops writing here must not hold every reload back."""
+_STEP_MS = 20
 _RESCAN_MS = 10_000
 _POLL_SECONDS = 1.0
 _WATCHED = ("config", "prompts", "plugins")
@@ -104,7 +105,7 @@ class Watcher:
         return await asyncio.to_thread(scan, self._home)
 
     def _note_hint(self) -> None:
-        self._hinted_at = time.monotonic()
+        self._hinted_at = time.monotonic() - _STEP_MS / 1000  # Events are handed over one step late.
         self._hint.set()
 
     async def _listen(self, folders: set[tuple[str, int]]) -> None:
@@ -114,7 +115,7 @@ class Watcher:
             return os.path.dirname(path) != root or os.path.basename(path) in _WATCHED
 
         async with aclosing(
-            hints(*{path for path, _ in folders}, recursive=False, matters=matters, step_ms=20)
+            hints(*{path for path, _ in folders}, recursive=False, matters=matters, step_ms=_STEP_MS)
         ) as stream:
             async for _ in stream:
                 self._note_hint()

@@ -1,10 +1,12 @@
 """The `template` commands and their guards."""
 
 import json
+import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pexpect
 import pytest
 
 from cortexfs.authoring import edits
@@ -202,3 +204,15 @@ def test_a_live_thread_needs_confirmation_and_takes_the_edit(cortexfs, model_ser
         release.set()
     assert run.wait() == 0
     assert "Count the commas." in model_server.requests[1].text
+
+
+def test_in_a_terminal_a_refused_text_can_be_edited_again(cortexfs, home, tmp_path):
+    break_then_mend = """grep -q oops "$1" && echo '{"name": "new"}' > "$1" || echo oops > "$1" """
+    env = os.environ | editor(tmp_path, break_then_mend)
+    with pexpect.spawn(cortexfs.command, ["template", "edit", "agent/new"], env=env, timeout=120) as terminal:
+        terminal.expect("new.json:1: invalid JSON")
+        terminal.expect("Edit again")
+        terminal.sendline("y")
+        terminal.expect("Saved agent/new.")
+        terminal.expect(pexpect.EOF)
+    assert Config(home).current.agent("new")

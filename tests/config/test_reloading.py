@@ -143,6 +143,9 @@ async def test_settings_and_profiles_keep_their_last_good_version(files, watched
     assert watched.library.profile(watched.library.agent("main").profile).name == "b"
     with pytest.raises(NotFoundError):
         watched.library.profile("c")
+    (files.home.root / PROFILES).unlink()
+    assert (await watched.notice()).refused == (PROFILES,)
+    assert watched.library.profile().name == "a"
 
 
 async def test_a_credential_is_loaded_but_never_committed(files, watched):
