@@ -53,8 +53,6 @@ class Isolation:
         ref = tree.state(Sessions).sessions[session].workspace
         if ref is None or ref.worktree is None or not _owns_worktree(tree, record):
             return []
-        if record.terms(tree).role == "primary":
-            return []  # A step's worktree is its thread's.
         kept = await self._worktrees.remove_if_clean(ref)
         settled = WorktreeSettled(record.id, ref.worktree.branch, kept)
         return [settled] if kept else [settled, SessionMoved(session, ref.origin)]
@@ -63,4 +61,6 @@ class Isolation:
 def _owns_worktree(tree: Tree, record: Delegation) -> bool:
     sessions = tree.state(Sessions).sessions
     own = sessions[record.created.session].workspace
-    return bool(own and own.worktree and own != sessions[record.created.parent].workspace)
+    if own is None or own.worktree is None or own == sessions[record.created.parent].workspace:
+        return False
+    return record.terms(tree).role != "primary"  # A step's worktree is its thread's.

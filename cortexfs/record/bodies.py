@@ -35,6 +35,9 @@ class _Request:
     """What it costs to restore this request, beyond reading the last one that was stored in full."""
 
 
+_NOTHING = _Request(b"", _NO_BASE, 0)
+
+
 def is_masked(ref: BodyRef) -> bool:
     return ref.endswith(":masked")
 
@@ -82,16 +85,17 @@ class BodyWriter:
 
     def put_request(self, data: bytes, series: str) -> BodyRef:
         """Store a request as its difference from the last one of its series, else from the tree's last."""
-        safe = self._secrets.mask_bytes(data)
-        base = self._requests.pop(series, None) or next(reversed(self._requests.values()), None)
-        if base is None or base.chain > 8 * len(safe):
-            request = _Request(safe, self._frame(_NO_BASE, 0, 0, safe), 0)
-        else:
+        base = self._requests.pop(series, None) or next(reversed(self._requests.values()), _NOTHING)
+        if base.chain > 8 * len(data):
+            base = _NOTHING
+        safe, (head, tail) = data, shared_ends(base.data, data)
+        # What is shared with the base is stored already, so a secret matters only where it touches the rest.
+        if self._secrets.touches(data, head, len(data) - tail):
+            safe = self._secrets.mask_bytes(data)
             head, tail = shared_ends(base.data, safe)
-            middle = safe[head : len(safe) - tail]
-            chain = base.chain + len(middle) + _FRAME_WEIGHT
-            request = _Request(safe, self._frame(base.frame, head, tail, middle), chain)
-        self._requests[series] = request
+        middle = safe[head : len(safe) - tail]
+        chain = 0 if base is _NOTHING else base.chain + len(middle) + _FRAME_WEIGHT
+        request = self._requests[series] = _Request(safe, self._frame(base.frame, head, tail, middle), chain)
         if len(self._requests) > _REMEMBERED_REQUESTS:
             del self._requests[next(iter(self._requests))]
         return _ref(request.frame, masked=safe is not data)

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from cortexfs.home.model import Model
 from cortexfs.record.events import Event, Stamp
 from cortexfs.record.inherited import source_of
-from cortexfs.record.messages import Message, ToolMessage
+from cortexfs.record.messages import AssistantMessage, Message, ToolMessage
 from cortexfs.record.tree import Tree
 
 _CACHED_HISTORIES = 64
@@ -53,6 +55,13 @@ class ToolStarted(Event, frozen=True, tag="tool.started"):
     authorization: Authorization | None = None
 
 
+class ToolSuspended(Event, frozen=True, tag="tool.suspended"):
+    """The call had only put a question to a person. It runs again, to collect the answer."""
+
+    session: str
+    call: str
+
+
 class TextStreamed(Event, frozen=True, tag="text.streamed"):
     """A piece of a reply as it arrives. It is only announced, never recorded."""
 
@@ -62,7 +71,7 @@ class TextStreamed(Event, frozen=True, tag="text.streamed"):
 
 
 class Conversations:
-    EVENTS = (MessageAdded, HistoryInherited, ToolStarted)
+    EVENTS = (MessageAdded, HistoryInherited, ToolStarted, ToolSuspended)
 
     def __init__(self) -> None:
         self.offsets: dict[str, list[int]] = {}
@@ -72,7 +81,9 @@ class Conversations:
         """Tools that started and have no result, by session and call."""
         self.cached: dict[str, list[Message]] = {}
 
-    def apply(self, event: MessageAdded | HistoryInherited | ToolStarted, stamp: Stamp) -> None:
+    def apply(
+        self, event: MessageAdded | HistoryInherited | ToolStarted | ToolSuspended, stamp: Stamp
+    ) -> None:
         if isinstance(event, MessageAdded):
             self.offsets.setdefault(event.session, []).append(stamp.offset)
             if (messages := self.cached.get(event.session)) is not None:
@@ -81,6 +92,8 @@ class Conversations:
                 self.open_tools.pop((event.session, event.message.call), None)
         elif isinstance(event, ToolStarted):
             self.open_tools[event.session, event.call] = event
+        elif isinstance(event, ToolSuspended):
+            del self.open_tools[event.session, event.call]
         else:
             self.inherited[event.session] = event
             self.cached.pop(event.session, None)
@@ -104,10 +117,18 @@ def history(tree: Tree, session: str, *, cache: bool = False) -> list[Message]:
     return messages
 
 
+def _kept_in(message: Message, source: tuple[str, str]) -> Message:
+    if isinstance(message, AssistantMessage) or not message.attachments:
+        return message
+    attachments = tuple(replace(each, source=each.source or source) for each in message.attachments)
+    return replace(message, attachments=attachments)
+
+
 def _read(tree: Tree, state: Conversations, session: str) -> list[Message]:
     messages: list[Message] = []
     if base := state.inherited.get(session):
-        messages = history(source_of(tree, base.tree, base.head), base.source)[: base.count]
+        source = history(source_of(tree, base.tree, base.head), base.source)
+        messages = [_kept_in(message, (base.tree, base.head)) for message in source[: base.count]]
     if offsets := state.offsets.get(session):
         events = tree.events_in(dict.fromkeys(offsets), MessageAdded)
         messages += [event.message for event in events if event.session == session]

@@ -11,6 +11,7 @@ from cortexfs.record.conversation import (
     history,
 )
 from cortexfs.record.events import Event
+from cortexfs.record.inherited import source_of
 from cortexfs.record.live import LiveTree
 from cortexfs.record.messages import Attachment, Message, ToolCall
 
@@ -44,4 +45,5 @@ class SessionLog:
         return Attachment(name, media_type, self.tree.bodies.put_chunks(data))
 
     def content(self, attachment: Attachment) -> bytes:
-        return b"".join(map(self.tree.body, attachment.chunks))
+        tree = source_of(self.tree, *attachment.source) if attachment.source else self.tree
+        return b"".join(map(tree.body, attachment.chunks))

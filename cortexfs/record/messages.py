@@ -11,6 +11,8 @@ class Attachment(Model, frozen=True):
     media_type: str
     chunks: tuple[BodyRef, ...] = ()
     gap: str | None = None
+    source: tuple[str, str] | None = None
+    """In an inherited message: the root and the line that identify the tree which holds the chunks."""
 
 
 class Text(Model, frozen=True, tag="text"):

@@ -56,6 +56,10 @@ class Secrets:
                 data = data.replace(secret, _MASK_BYTES)
         return data
 
+    def touches(self, data: bytes, start: int, end: int) -> bool:
+        """Whether a secret lies in `data[start:end]`, wholly or in part."""
+        return any(data.find(each, max(0, start - len(each)), end + len(each)) >= 0 for each in self._encoded)
+
     def unfinished(self, data: bytes) -> int:
         """How many bytes at the end of `data` could be the start of a secret."""
         return max(

@@ -12,6 +12,7 @@ from cortexfs.errors import Exit
 from cortexfs.record.events import Event
 from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import not_found, plain
+from cortexfs.runtime.notices import opening_notices
 from cortexfs.runtime.runs import RunHandle
 from cortexfs.runtime.starting import DEFAULTS, Starting, Where
 from cortexfs.sessions.events import Outcome, RunOptions, RunStatus
@@ -94,7 +95,9 @@ class Delegating(Starting):
             status = _STATUS.get(end.status, "completed" if end.exit_code is Exit.LIMIT else "failed")
             return Outcome(status, end.reason or "completed", end.exit_code, output_text(end), end.error)
 
-        return await self.runs.start(handle, await_result, launch.prompt, [launch.profile], before)
+        return await self.runs.start(
+            handle, await_result, launch.prompt, opening_notices(handle.run, [launch.profile]), before
+        )
 
     def surroundings(self, tree: LiveTree, session: str) -> Surroundings:
         """Those of a session that works outside any thread."""

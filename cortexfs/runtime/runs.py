@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from cortexfs.config.library import Config
-from cortexfs.config.profiles import Profile
 from cortexfs.config.snapshot import settle
 from cortexfs.delegation.launch import Launcher
 from cortexfs.errors import ConflictError, CortexError, Exit, RecordingError
@@ -23,7 +22,6 @@ from cortexfs.record.ids import new_id_in
 from cortexfs.record.kept import keep
 from cortexfs.record.live import LiveTree
 from cortexfs.record.store import Store
-from cortexfs.runtime.billing import billing_notices
 from cortexfs.sessions.clock import Clock
 from cortexfs.sessions.events import (
     Outcome,
@@ -113,7 +111,7 @@ class Runs:
         handle: RunHandle,
         begin: Callable[[Run], Work],
         message: str,
-        profiles: Iterable[Profile],
+        notices: Sequence[RunNoticed],
         before: Sequence[Event] = (),
     ) -> RunHandle:
         """Record the run and set it going. It is durable when this returns."""
@@ -134,8 +132,7 @@ class Runs:
             _starting_context(tree),
             keep(tree, take_snapshot(self._config.current, run.options.experiment, folder)[1]),
         )
-        warnings = [RunNoticed(run.id, "warning", str(each)) for each in self._config.current.warnings()]
-        tree.commit(*before, started, *billing_notices(run.id, profiles), *warnings)
+        tree.commit(*before, started, *notices)
         self._store.open(tree.key)
         run.clock.start()
         handle.work = asyncio.create_task(_guarded(run, begin))

@@ -8,18 +8,19 @@ from pathlib import Path
 import msgspec
 
 from cortexfs.config.definitions import DEFAULT_AGENT, Hooks, Template
-from cortexfs.config.profiles import Profile
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_root_id
 from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import find, locate, plain
 from cortexfs.reports.sessions import latest_session
+from cortexfs.runtime.notices import opening_notices
 from cortexfs.runtime.parts import Parts
 from cortexfs.runtime.recovery import close_runs
 from cortexfs.runtime.runs import RunHandle
 from cortexfs.sessions.attachments import attach_files
-from cortexfs.sessions.events import RunOptions, SessionCreated
+from cortexfs.sessions.events import RunNoticed, RunOptions, SessionCreated
+from cortexfs.sessions.imported import require_local
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Sessions
 from cortexfs.threads.engine import Start, new_thread_id
@@ -58,7 +59,8 @@ class Starting(Parts):
             if session:
                 if plain(session) != tree.root:
                     raise ConflictError(f"{session} is not a root session. Use `cortexfs session steer`.")
-                agent = agent or tree.state(Sessions).sessions[tree.root].agent
+                earlier = tree.state(Sessions).sessions[tree.root].agent
+                agent = agent or (None if earlier == DEFAULT_AGENT else earlier)
             plan = self.engine.chat_plan(agent)
             start = Start(new_thread_id(), plan, message, metadata)
             return await self._start_thread(tree, start, ref, options, person, files)
@@ -92,9 +94,9 @@ class Starting(Parts):
         with self._root(thread) as tree:
             found = self.engine.resumable(tree, plain(thread))
             handle = self.runs.prepare(tree, _continued(tree, found, options), person, found.id)
-            profiles = self._checked(handle.run, self.engine.template_of(tree, found))
+            notices = self._checked(handle.run, self.engine.template_of(tree, found))
             return await self.runs.start(
-                handle, lambda run: self.engine.resume(run, found.id, tuple(hooks)), "", profiles
+                handle, lambda run: self.engine.resume(run, found.id, tuple(hooks)), "", notices
             )
 
     async def add_agent(
@@ -111,9 +113,9 @@ class Starting(Parts):
             id = plain(thread)
             template = self.engine.addable(tree, id, agent)
             handle = self.runs.prepare(tree, _continued(tree, tree.state(Threads)[id], options), person, id)
-            profiles = self._checked(handle.run, solo(template.agents[template.entry.agent]))
+            notices = self._checked(handle.run, solo(template.agents[template.entry.agent]))
             return await self.runs.start(
-                handle, lambda run: self.engine.add(run, id, agent, message), message, profiles
+                handle, lambda run: self.engine.add(run, id, agent, message), message, notices
             )
 
     async def fork_thread(
@@ -126,11 +128,11 @@ class Starting(Parts):
         template, workspace = fork_plan(self.config.current, point).template, point.source.workspace
         with self._root(None) as tree:
             handle = self.runs.prepare(tree, options, person, id)
-            profiles = self._checked(handle.run, template)
+            notices = self._checked(handle.run, template)
             title = f"Fork of {thread} from step {step}"
             root = self.new_root(tree, template.entry.agent, title, workspace.origin if workspace else None)
             return await self.runs.start(
-                handle, lambda run: self.engine.fork(run, id, point), "", profiles, root
+                handle, lambda run: self.engine.fork(run, id, point), "", notices, root
             )
 
     def new_root(self, tree: LiveTree, agent: str | None, title: str, workspace: Where) -> list[Event]:
@@ -176,16 +178,17 @@ class Starting(Parts):
         if not start.message.strip():
             raise CortexError("The message is empty. Say what the agents should do.")
         handle = self.runs.prepare(tree, options, person, start.id)
-        profiles = self._checked(handle.run, start.plan.template)
+        notices = self._checked(handle.run, start.plan.template)
         start = dataclasses.replace(start, files=attach_files(handle.run.log(tree.root), files))
         root = self.new_root(tree, start.plan.template.entry.agent, start.message, ref)
         return await self.runs.start(
-            handle, lambda run: self.engine.start(run, start), start.message, profiles, root
+            handle, lambda run: self.engine.start(run, start), start.message, notices, root
         )
 
-    def _checked(self, run: Run, template: Template) -> list[Profile]:
+    def _checked(self, run: Run, template: Template) -> list[RunNoticed]:
         self.engine.check(run, template)
-        return [run.profile_for(agent) for agent in template.agents.values()]
+        profiles = [run.profile_for(agent) for agent in template.agents.values()]
+        return opening_notices(run, profiles, template)
 
     def _reference(self, workspace: Where) -> WorkspaceRef | None:
         return self.workspaces.register(workspace) if isinstance(workspace, Path) else workspace
@@ -196,6 +199,7 @@ class Starting(Parts):
 
 
 def _continued(tree: LiveTree, thread: Thread, given: RunOptions | None) -> RunOptions:
+    require_local(tree, thread.run)
     last = tree.state(Sessions).runs[thread.run].started.options
     if given is None:
         # Nobody is at the terminal that the last run had.

@@ -12,9 +12,11 @@ from cortexfs.record.ids import root_of
 from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import family, not_found, plain, qualified
 from cortexfs.runtime.delegating import Delegating
+from cortexfs.runtime.notices import opening_notices
 from cortexfs.runtime.runs import RunHandle
 from cortexfs.sessions import inbox, questions
 from cortexfs.sessions.events import CANCELLED, Outcome, QuestionAsked, QuestionClosed, RunOptions
+from cortexfs.sessions.imported import require_local
 from cortexfs.sessions.recovery import WAITING_FOR_LIMIT
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Inboxes, Sessions, Waits
@@ -31,6 +33,8 @@ class Steering(Delegating):
             id = plain(session)
             if id not in tree.state(Sessions).sessions:
                 raise not_found(session, "ses")
+            if record := tree.state(Delegations).latest.get(id):
+                require_local(tree, record.run)
             if not self.launcher.driver.mail(tree, id, "steer", text, key) and self.resident:
                 self.spawn(self._wake(tree.key, id))
             await tree.sync()
@@ -148,7 +152,7 @@ class Steering(Delegating):
                 reply = await self.launcher.drive_root(run, agent, profile, around, None)
                 return Outcome("completed", "completed", Exit.COMPLETED, reply)
 
-            await self.runs.start(handle, converse, "", [profile])
+            await self.runs.start(handle, converse, "", opening_notices(handle.run, [profile]))
 
 
 def _questions_of(tree: LiveTree, session: str) -> list[QuestionAsked]:

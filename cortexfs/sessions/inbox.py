@@ -8,10 +8,8 @@ from cortexfs.record.messages import AssistantMessage, Origin, ToolMessage, User
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import MailKind, MailQueued, MailRemoved, ReplyAnchor
 from cortexfs.sessions.state import Inboxes
+from cortexfs.tools.toolbox import INTERRUPTED
 
-CUT_OFF = (
-    "This call was interrupted. It may have taken effect, in whole or in part: check before repeating it."
-)
 NOT_RUN = "This call was not run: the turn was interrupted before it started."
 
 
@@ -63,7 +61,7 @@ def close_calls(log: SessionLog) -> list[Event]:
             MessageAdded(
                 log.session,
                 log.run,
-                ToolMessage(call.id, CUT_OFF if log.was_started(call) else NOT_RUN, True),
+                ToolMessage(call.id, INTERRUPTED if log.was_started(call) else NOT_RUN, True),
             )
             for call in calls
             if call.id not in answered

@@ -51,8 +51,8 @@ class Attendant:
             if self._assignment.role != "primary" or self._run.options.attendance in ("none", "dispatched"):
                 return self._refuse(asked)
             self._tree.commit(asked)
-            await self._tree.sync()
             async with self._assignment.seat.vacated():
+                await self._tree.sync()
                 await self._await_answer(asked)
         given = waits.answers[asked.id]
         self._tree.commit(QuestionClosed(asked.id))

@@ -3,13 +3,13 @@
 from cortexfs.errors import Exit
 from cortexfs.record.accounting import Ledger
 from cortexfs.record.attempts import AttemptFinished, Cost
-from cortexfs.record.conversation import Conversations, MessageAdded
+from cortexfs.record.conversation import Conversations, MessageAdded, ToolStarted, ToolSuspended
 from cortexfs.record.events import Event
 from cortexfs.record.messages import ToolMessage
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import INTERRUPTED, LimitWaitEnded, Outcome, QuestionClosed
-from cortexfs.sessions.inbox import CUT_OFF
 from cortexfs.sessions.state import Waits
+from cortexfs.tools import toolbox
 
 WAITING_FOR_LIMIT = "rate_limit"
 WAITING_FOR_PERSON = "needs_person"
@@ -43,10 +43,9 @@ def loose_ends(tree: Tree, run: str, outcome: Outcome) -> list[Event]:
     return [
         *close_attempts(tree, run),
         *(
-            MessageAdded(tool.session, run, ToolMessage(tool.call, CUT_OFF, is_error=True))
+            _close_tool(tool, outcome)
             for tool in tree.state(Conversations).open_tools.values()
-            # A tool that only put a question has done nothing yet, and takes the answer when it runs again.
-            if tool.run == run and not (outcome.status == "waiting" and tool.name == "AskUserQuestion")
+            if tool.run == run
         ),
         *(LimitWaitEnded(limit.session) for limit in waits.limits.values() if limit.run == run),
         *(
@@ -55,3 +54,9 @@ def loose_ends(tree: Tree, run: str, outcome: Outcome) -> list[Event]:
             if asked.run == run and outcome.status != "waiting"
         ),
     ]
+
+
+def _close_tool(tool: ToolStarted, outcome: Outcome) -> Event:
+    if tool.name == "AskUserQuestion" and outcome.status == "waiting":
+        return ToolSuspended(tool.session, tool.call)
+    return MessageAdded(tool.session, tool.run, ToolMessage(tool.call, toolbox.INTERRUPTED, is_error=True))

@@ -1,6 +1,6 @@
 """A run: one request to a root session, with everything that it causes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
 
@@ -10,7 +10,7 @@ from cortexfs.config.definitions import ACTIVE, Agent
 from cortexfs.config.library import Config
 from cortexfs.config.profiles import Profile
 from cortexfs.config.settings import Settings
-from cortexfs.errors import CostLimitError
+from cortexfs.errors import CostLimitError, NotFoundError
 from cortexfs.record.accounting import ZERO, Ledger
 from cortexfs.record.live import LiveTree
 from cortexfs.record.log import SessionLog
@@ -36,6 +36,7 @@ class Run:
     """The terminal, if the run has one in this process."""
     stop: Outcome | None = None
     """Why the run is being cancelled. It is set before the cancellation is raised."""
+    _profiles: dict[str | None, Profile] = field(default_factory=dict, init=False)
 
     @property
     def root(self) -> str:
@@ -49,7 +50,13 @@ class Run:
 
     def profile(self, name: str | None) -> Profile:
         """The named profile or the default one, unless the command chose a profile or a model for all."""
-        profile = self.config.current.profile(self.options.profile or name)
+        name = self.options.profile or name
+        try:
+            profile = self._profiles[name] = self.config.current.profile(name)
+        except NotFoundError:
+            if name not in self._profiles:
+                raise
+            profile = self._profiles[name]  # An edit that removes a profile strands no run that uses it.
         return msgspec.structs.replace(profile, model=self.options.model) if self.options.model else profile
 
     def check_budget(self) -> None:

@@ -1,19 +1,23 @@
-"""What a run says at its start about who pays for it."""
+"""What a run says at its start: who pays for it, and what is doubtful in its configuration."""
 
 from collections.abc import Iterable
 
 from cortexfs.backends.support import is_observed
+from cortexfs.config.definitions import Template
 from cortexfs.config.profiles import Profile
 from cortexfs.sessions.events import RunNoticed
+from cortexfs.sessions.run import Run
 
 
-def billing_notices(run: str, profiles: Iterable[Profile]) -> list[RunNoticed]:
-    lines = (
-        f"Profile {each.name}: {_billing(each)}."
-        for profile in profiles
-        for each in (profile, *profile.fallback)
-    )
-    return [RunNoticed(run, "info", line) for line in dict.fromkeys(lines)]
+def opening_notices(
+    run: Run, profiles: Iterable[Profile], template: Template | None = None
+) -> list[RunNoticed]:
+    chains = (each for profile in profiles for each in (profile, *profile.fallback))
+    billing = dict.fromkeys(f"Profile {each.name}: {_billing(each)}." for each in chains)
+    return [
+        *(RunNoticed(run.id, "info", line) for line in billing),
+        *(RunNoticed(run.id, "warning", line) for line in run.config.current.warnings(template)),
+    ]
 
 
 def _billing(profile: Profile) -> str:

@@ -1,0 +1,56 @@
+"""The example plugin of the manual, through the installed command."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.model_server import Call, Reply
+
+EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "second-opinion"
+ASK = Call("second_opinion", {"case": "case-7", "claim": "The parser is linear."})
+
+
+@pytest.fixture
+def generation(cortexfs, home, model_server):
+    cortexfs.use_profile(model_server.profile())
+    cortexfs.define("agents", "asker", {"pluginDirs": ["plugins/second-opinion"]})
+    shutil.copytree(EXAMPLE, home.plugins / EXAMPLE.name)
+    [row] = cortexfs.json("plugin", "list")
+    assert (row["approved"], row["delegate"]) == (False, ["critic"])
+    return row["generation"]
+
+
+def respond(critic):
+    def reply(request):
+        if request.system.startswith("You are a critic"):
+            return critic if request.after_tool else Call("case_number", {})
+        return "Asked." if request.after_tool else ASK
+
+    return reply
+
+
+def test_its_code_runs_only_once_approved(cortexfs, model_server, generation):
+    model_server.respond(respond(Call("structured_task_result", {"value": {"score": 8}})))
+    assert "plugin approve second-opinion" in cortexfs("send", "go", "--agent", "asker").stderr
+    assert "has changed" in cortexfs("plugin", "approve", EXAMPLE.name, "--generation", "0", code=2).stderr
+    assert not (Path.home() / "second-opinions.log").exists()
+
+    cortexfs("plugin", "approve", EXAMPLE.name, "--generation", generation)
+    cortexfs("send", "go", "--agent", "asker")
+    assert (Path.home() / "second-opinions.log").read_text() == "case-7 completed {'score': 8}\n"
+    assert ["case-7"] in [request.tool_results for request in model_server.requests]
+    assert "case_number" not in model_server.requests[2].tool_names
+    assert cortexfs.json("plugin", "revoke", EXAMPLE.name)["approved"] is False
+
+
+def test_its_observer_hears_once_of_a_task_that_a_crash_interrupted(cortexfs, model_server, generation):
+    model_server.respond(respond(Reply("thinking", broken="hang")))
+    cortexfs("plugin", "approve", EXAMPLE.name, "--generation", generation)
+    process = cortexfs.start("send", "go", "--agent", "asker")
+    model_server.wait_for(4)
+    process.kill()
+    process.wait()
+    for _ in range(2):
+        cortexfs("send", "another")
+    assert (Path.home() / "second-opinions.log").read_text() == "case-7 interrupted None\n"

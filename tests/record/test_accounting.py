@@ -1,0 +1,49 @@
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from cortexfs.record.accounting import Ledger, Totals
+from cortexfs.record.attempts import AttemptFinished, AttemptStarted, Cost, Tokens
+from cortexfs.record.events import Stamp
+
+
+def totals(*attempts):
+    """Each attempt is its call, its status (None while open), its cost and extra fields of its start."""
+    ledger, stamp = Ledger(), Stamp(0, datetime.now(UTC))
+    for number, (call, status, cost, extra) in enumerate(attempts):
+        ledger.apply(AttemptStarted(str(number), call, "ses", "run", "p", "m", "anthropic", **extra), stamp)
+        if status:
+            ledger.apply(
+                AttemptFinished(str(number), status, cost, Tokens(input=10, output=5, reasoning=2)), stamp
+            )
+    return ledger.total
+
+
+def test_a_retry_is_another_attempt_of_the_same_call():
+    sums = totals(("a", "failed", Cost(Decimal(0)), {}), ("a", "ok", Cost(Decimal("0.1")), {})).accounting()
+    assert (sums.calls, sums.attempts, sums.unknown_calls, sums.usd.total) == (1, 2, 0, Decimal("0.1"))
+
+
+def test_one_unknown_attempt_leaves_the_total_unknown_and_counts_against_caps():
+    sums = totals(
+        ("a", "failed", Cost(guess=Decimal(2)), {}),
+        ("a", "ok", Cost(Decimal(1)), {}),
+        ("b", None, None, {}),
+    )
+    assert (sums.unknown_calls, sums.accounting().usd.total, sums.known, sums.capped) == (2, None, 1, 3)
+
+
+def test_each_kind_of_money_stays_apart():
+    sums = totals(
+        ("a", "ok", Cost(Decimal(1), reported=Decimal(2)), {}),
+        ("b", "ok", Cost(subscription_equivalent=Decimal(4)), {}),
+        ("c", "ok", Cost(Decimal(8)), {"source": "elsewhere"}),
+    )
+    usd = Totals.sum([sums, Totals()]).accounting().usd
+    assert (usd.total, usd.estimated, usd.reported, usd.subscription_equivalent, usd.historical) == (
+        2,
+        1,
+        2,
+        4,
+        8,
+    )
+    assert (sums.calls, sums.input, sums.capped) == (2, 20, 6)
