@@ -37,6 +37,10 @@ def address_of(profile: Profile) -> Address:
     parts = parts._replace(path=parts.path.rstrip("/") + path)
     variable = profile.api_key_env or (vendor_key if base.rstrip("/") == vendor_url else None)
     key = _key(profile, variable) if variable else None
+    if key and parts.username and profile.api != "anthropic":
+        raise ModelUnavailableError(
+            f"The profile {profile.name!r} has both a key and a login in its baseUrl. Only one can be sent."
+        )
     headers = {"Content-Type": "application/json"}
     if profile.api == "anthropic":
         headers["anthropic-version"] = "2023-06-01"

@@ -91,6 +91,11 @@ class Attempt:
     def accepted(self) -> bool:
         return self._status is not None and 200 <= self._status < 300
 
+    @property
+    def settled(self) -> bool:
+        """Whether further bytes could no longer change the outcome."""
+        return self._parser.closed or self._parser.fault is not None or self.received > MAX_RESPONSE_BYTES
+
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
         self._status = status
         named = ((name.lower(), value) for name, value in headers.items())

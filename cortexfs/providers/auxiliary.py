@@ -7,7 +7,6 @@ from cortexfs.providers.usage import RawUsage, Usage, openai_usage
 
 
 class _Result(Wire):
-    model: str | None = None
     usage: RawUsage | None = None
 
 
@@ -21,8 +20,7 @@ class AuxiliaryParser(Parser):
 
     def event(self, data: bytes) -> str:
         if data.startswith(b"{") and b'"usage"' in data:
-            result = msgspec.json.decode(data, type=_Result)
-            self.model, self._usage = result.model, result.usage
+            self._usage = msgspec.json.decode(data, type=_Result).usage
         return ""
 
     def whole(self, data: bytes) -> None:

@@ -72,6 +72,8 @@ def _classify(status: int | None, headers: Mapping[str, str], error: object, pre
 def _kind(status: int | None, words: str, wait: float | None) -> Kind:
     if wait is None and re.search(_NO_CREDIT, words):
         return "unavailable"  # No wait brings credit back.
+    if "request too large" in words:
+        return "overflow"  # It is over the per-minute limit by itself, so it would wait for ever.
     if status == 429 or (re.search(_LIMIT, words) and (wait is not None or status is None)):
         return "limit"
     if status == 413 or re.search(_OVERFLOW, words):

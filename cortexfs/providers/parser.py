@@ -31,8 +31,6 @@ class Reply:
     """All that arrived, also of a reply that failed or was cut off."""
     stop: Stop | None
     usage: Usage | None
-    model: str | None
-    """The model that answered, in the provider's words."""
     fault: Fault | None
 
 
@@ -49,11 +47,12 @@ class Parser(ABC):
     """Reads one successful response, streamed or whole. It does no I/O, and bad input is a `Fault`."""
 
     def __init__(self, model: str) -> None:
-        self.asked = model
+        self.model = model
         """Reasoning is marked with it, since only the model that wrote it can take it back."""
-        self.model: str | None = None
         self.stop: Stop | None = None
         self.fault: Fault | None = None
+        self.closed = False
+        """The stream has sent its closing event."""
         self._splitter = EventSplitter()
         self._streamed: bool | None = None
         self._whole: list[bytes] = []
@@ -75,7 +74,7 @@ class Parser(ABC):
             self._read(data)
         if self.stop is None and self.fault is None:
             self.fault = Fault("transient", "the response ended before the reply was complete")
-        return Reply(tuple(self.parts()), self.stop, self.usage(), self.model, self.fault)
+        return Reply(tuple(self.parts()), self.stop, self.usage(), self.fault)
 
     def _read(self, data: bytes) -> str:
         try:

@@ -1,5 +1,7 @@
 """One pool of HTTP connections to providers. aiohttp is imported when the first request is made."""
 
+import asyncio
+import contextlib
 import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -15,6 +17,7 @@ CONNECT_SECONDS = 30
 SILENCE_SECONDS = 600
 """Reasoning models can be quiet for minutes."""
 
+_LINGER_SECONDS = 1
 _LARGE_BODY = 1 << 20
 
 
@@ -63,9 +66,7 @@ class Http:
                 allow_redirects=False,
             ) as response:
                 attempt.respond(response.status, response.headers)
-                while attempt.received <= MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
-                    if text := attempt.feed(chunk):
-                        hear(text)
+                await _read(response.content, attempt, hear)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             return attempt.finish(f"cannot connect ({error})", sent=False)
         except aiohttp.SocketTimeoutError:
@@ -78,3 +79,15 @@ class Http:
         if self._session:
             await self._session.close()
             self._session = None
+
+
+async def _read(content: "aiohttp.StreamReader", attempt: Attempt, hear: Callable[[str], None]) -> None:
+    while not attempt.settled and (chunk := await content.readany()):
+        if text := attempt.feed(chunk):
+            hear(text)
+    if not content.at_eof():
+        # Reading to the end keeps the connection for the next call, but some servers never end a stream.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while attempt.received <= MAX_RESPONSE_BYTES and (chunk := await content.readany()):
+                    attempt.feed(chunk)

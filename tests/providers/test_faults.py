@@ -16,6 +16,7 @@ def fault(status, headers=None, **error):
     [
         (429, {"message": "Slow down"}, "limit"),
         (429, {"code": "insufficient_quota"}, "unavailable"),
+        (429, {"message": "Request too large for this model on tokens per min"}, "overflow"),
         (429, {"code": "insufficient_quota", "resets_in_seconds": 5}, "limit"),
         (400, {"message": "Your credit balance is too low"}, "unavailable"),
         (

@@ -34,7 +34,6 @@ class _Content(Wire):
 
 
 class _Message(Wire):
-    model: str | None = None
     content: list[_Content] | None = None
     stop_reason: str | None = None
     usage: RawUsage | None = None
@@ -83,7 +82,7 @@ class AnthropicParser(Parser):
         if event.error or event.type == "error":
             self.fault = stream_fault(event.error)
         elif event.message and event.type == "message_start":
-            self.model, self._usage = event.message.model, event.message.usage or {}
+            self._usage = event.message.usage or {}
         elif event.type == "message_delta":
             self._reason = (event.delta and event.delta.stop_reason) or self._reason
             counts = {name: value for name, value in (event.usage or {}).items() if value is not None}
@@ -92,12 +91,12 @@ class AnthropicParser(Parser):
             # Some servers repeat the input counts here as zeros.
             self._usage |= {name: value for name, value in counts.items() if value or name not in self._usage}
         elif event.type == "message_stop":
-            self.stop = _STOPS.get(self._reason or "", "end")
+            self.stop, self.closed = _STOPS.get(self._reason or "", "end"), True
         return ""
 
     def whole(self, data: bytes) -> None:
         message = _MESSAGE.decode(data)
-        self.model, self._usage, self._counted = message.model, message.usage or {}, True
+        self._usage, self._counted = message.usage or {}, True
         self._blocks = dict(enumerate(map(_Block, message.content or ())))
         if message.error:
             self.fault = stream_fault(message.error)
@@ -132,10 +131,10 @@ class AnthropicParser(Parser):
             case "text" if text := (start.text or "") + added:
                 return Text(text)
             case "thinking":
-                opaque = {"model": self.asked, "signature": block.signature or start.signature or ""}
+                opaque = {"model": self.model, "signature": block.signature or start.signature or ""}
                 return Reasoning((start.thinking or "") + added, "anthropic", dict(opaque))
             case "redacted_thinking":
-                return Reasoning("", "anthropic", {"model": self.asked, "data": start.data})
+                return Reasoning("", "anthropic", {"model": self.model, "data": start.data})
             case "tool_use":
                 given = msgspec.json.encode(start.input).decode() if start.input else ""
                 return self.call(start.id, start.name, added or given)

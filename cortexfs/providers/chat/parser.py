@@ -55,7 +55,6 @@ class _Choice(Wire):
 
 class _Chunk(Wire):
     choices: list[_Choice] | None = None
-    model: str | None = None
     service_tier: str | None = None
     usage: RawUsage | None = None
     error: Any = None
@@ -93,12 +92,12 @@ class ChatParser(Parser):
 
     def event(self, data: bytes) -> str:
         if data.startswith(b"[DONE]"):
+            self.closed = True
             # Without a finish reason, only content that is whole in itself shows that nothing was lost.
             if not self.stop and (self._text or self._calls) and all(call.complete for call in self._calls):
                 self.stop = "end"
             return ""
         chunk = _DECODER.decode(data)
-        self.model = chunk.model or self.model
         self._tier = chunk.service_tier or self._tier
         self._usage = chunk.usage or self._usage
         if chunk.error:
@@ -116,7 +115,7 @@ class ChatParser(Parser):
         parts: list[Part] = []
         if self._opaque:
             parts.append(
-                Reasoning("".join(self._reasoning), "openai-chat", {"model": self.asked, **self._opaque})
+                Reasoning("".join(self._reasoning), "openai-chat", {"model": self.model, **self._opaque})
             )
         if self._text:
             parts.append(Text("".join(self._text)))
@@ -174,7 +173,7 @@ class ChatParser(Parser):
         if function.name and function.name != call.name:
             call.name += function.name
         if piece.extra_content:
-            call.opaque = {"model": self.asked, "extra_content": piece.extra_content}
+            call.opaque = {"model": self.model, "extra_content": piece.extra_content}
         if arguments:
             if arguments.startswith("{") and call.complete:
                 call.arguments.clear()  # They are sent again in full, or follow a placeholder.

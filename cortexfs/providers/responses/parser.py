@@ -35,7 +35,6 @@ class _Incomplete(Wire):
 
 class _Response(Wire):
     status: str | None = None
-    model: str | None = None
     output: list[_Item] | None = None
     incomplete_details: _Incomplete | None = None
     service_tier: str | None = None
@@ -94,7 +93,7 @@ class ResponsesParser(Parser):
         return self._usage
 
     def _end(self, response: _Response, status: str | None) -> None:
-        self.model = response.model
+        self.closed = True
         if response.output:
             self._items = dict(enumerate(response.output))
         if response.usage:
@@ -123,5 +122,5 @@ class ResponsesParser(Parser):
             case "reasoning":
                 summary = "\n\n".join(piece.text for piece in item.summary or ())
                 opaque = {"id": item.id, "encrypted": item.encrypted_content, "plain": bool(text)}
-                return Reasoning(text or summary, "openai-responses", {"model": self.asked, **opaque})
+                return Reasoning(text or summary, "openai-responses", {"model": self.model, **opaque})
         return None

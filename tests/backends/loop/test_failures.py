@@ -20,6 +20,7 @@ from cortexfs.sessions.events import LimitWaitStarted
 from tests.support.cli import json_lines, wait_until
 from tests.support.environments import free_port
 from tests.support.model_server import Call, Reply
+from tests.support.model_streams import stream
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -42,6 +43,13 @@ def test_a_broken_stream_is_a_failed_attempt_and_is_retried(chat, api, model_ser
     assert (accounting.calls, accounting.attempts, accounting.unknown_calls) == (1, 2, 1)
     assert (accounting.usd.total, accounting.usd.estimated) == (None, Decimal("0.00045"))
     assert chat.attempts[0].cost.guess > 0
+
+
+def test_a_stream_that_stays_open_after_its_last_event_is_complete(chat, api, model_server):
+    model_server.script(Reply(raw=stream(api, Reply("All there.")), broken="hang"))
+
+    assert chat.send().text == "All there."
+    assert chat.accounting.usd.total == Decimal("0.00045")
 
 
 def test_a_refused_request_is_retried_and_costs_nothing(chat, model_server):
