@@ -113,8 +113,9 @@ def shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
     """How many bytes the two share at their start and, beyond those, at their end."""
     view, most = memoryview(old), min(len(old), len(new))
     head = _longest(most, lambda low, high: new.startswith(view[low:high], low))
+    old_end, new_end = len(old), len(new)
     tail = _longest(
-        most - head, lambda low, high: new.endswith(view[len(old) - high : len(old) - low], 0, len(new) - low)
+        most - head, lambda low, high: new.endswith(view[old_end - high : old_end - low], 0, new_end - low)
     )
     return head, tail
 

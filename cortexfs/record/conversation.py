@@ -1,5 +1,6 @@
 """Each session's messages and tool calls. The fold keeps offsets; the text stays in the journal."""
 
+from collections import OrderedDict
 from typing import Literal
 
 from msgspec.structs import replace
@@ -79,7 +80,7 @@ class Conversations:
         self.inherited: dict[str, HistoryInherited] = {}
         self.open_tools: dict[tuple[str, str], ToolStarted] = {}
         """Tools that started and have no result, by session and call."""
-        self.cached: dict[str, list[Message]] = {}
+        self.cached: OrderedDict[str, list[Message]] = OrderedDict()
 
     def apply(
         self, event: MessageAdded | HistoryInherited | ToolStarted | ToolSuspended, stamp: Stamp
@@ -106,14 +107,14 @@ class Conversations:
 def history(tree: Tree, session: str, *, cache: bool = False) -> list[Message]:
     """The session's messages in order. A cached list grows with the session; callers never change it."""
     state = tree.state(Conversations)
-    messages = state.cached.pop(session, None)
-    if messages is None:
-        messages = _read(tree, state, session)
-        if not cache:
-            return messages
-    state.cached[session] = messages
-    if len(state.cached) > _CACHED_HISTORIES:
-        del state.cached[next(iter(state.cached))]
+    if (messages := state.cached.get(session)) is not None:
+        state.cached.move_to_end(session)
+        return messages
+    messages = _read(tree, state, session)
+    if cache:
+        state.cached[session] = messages
+        if len(state.cached) > _CACHED_HISTORIES:
+            state.cached.popitem(last=False)
     return messages
 
 

@@ -68,7 +68,8 @@ class LiveTree(Tree):
             events = tuple(lines.EventDecoder(map(type, events))(lines.parse_line(line)))
         self._apply(events, stamp)
         self._keeper.changed(self)
-        self._tell(events, stamp)
+        for listener in self._listeners:
+            listener(events, stamp)
         return stamp
 
     async def sync(self) -> None:
@@ -105,8 +106,8 @@ class LiveTree(Tree):
 
     def announce(self, event: Event) -> None:
         """Tell listeners of something that is not recorded, such as a piece of streamed text."""
-        if self._listeners:
-            self._tell((event,), Stamp(self.size, datetime.now(UTC)))
+        for listener in self._listeners:
+            listener((event,), Stamp(self.size, datetime.now(UTC)))
 
     def set_tail_aside(self) -> None:
         """Move a torn last line into a file of its own, and record that."""
@@ -124,10 +125,6 @@ class LiveTree(Tree):
         for file in self._files or ():
             file.close()
         self._files = None
-
-    def _tell(self, events: Sequence[Event], stamp: Stamp) -> None:
-        for listener in self._listeners:
-            listener(events, stamp)
 
     def _append_body(self, frame: bytes) -> int:
         try:

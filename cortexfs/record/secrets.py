@@ -62,10 +62,14 @@ class Secrets:
 
     def unfinished(self, data: bytes) -> int:
         """How many bytes at the end of `data` could be the start of a secret."""
-        return max(
-            (n for secret in self._encoded for n in range(1, len(secret)) if data.endswith(secret[:n])),
-            default=0,
-        )
+        longest = 0
+        for secret in self._encoded:
+            start = data.find(secret[0], max(0, len(data) - len(secret) + 1))
+            while start >= 0 and not secret.startswith(data[start:]):
+                start = data.find(secret[0], start + 1)
+            if start >= 0:
+                longest = max(longest, len(data) - start)
+        return longest
 
 
 class StreamMasker:

@@ -30,7 +30,7 @@ class Tree:
         self.head = lines.GENESIS
         self.torn = b""
         """What follows the last whole line: a torn line, or one that the owner is writing now."""
-        self._states: dict[type[Reducer], Reducer] = {}
+        self._states: dict[type[Reducer], Any] = {}
         self._appliers: dict[type[Event], list[Callable[[Any, Stamp], None]]] = {}
 
     @classmethod
@@ -66,7 +66,8 @@ class Tree:
         """The reducer's fold, which stays current from here on."""
         if reducer not in self._states:
             self.load(reducer)
-        return cast(R, self._states[reducer])
+        state: R = self._states[reducer]
+        return state
 
     def load(self, *reducers: type[Reducer]) -> None:
         """Fold several reducers in one pass."""

@@ -1,6 +1,6 @@
 """Putting mail into a session's inbox, and turning it into messages. Each function returns events."""
 
-from cortexfs.record.conversation import Conversations, MessageAdded
+from cortexfs.record.conversation import MessageAdded
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
@@ -49,8 +49,6 @@ def take(log: SessionLog, *, starting: bool) -> list[Event]:
 
 def close_calls(log: SessionLog) -> list[Event]:
     """Results for the calls that an earlier turn left open. Providers insist on them before a new prompt."""
-    if not log.tree.state(Conversations).count(log.session):
-        return []
     answered = set()
     for message in reversed(log.history()):
         if isinstance(message, ToolMessage):
