@@ -22,6 +22,7 @@ COMMANDS = {
         "task": ("task:task", "Keep a backlog that agents work through."),
         "delegate": ("delegate:delegate", "Start and inspect child sessions."),
         "template": ("template:template", "Inspect, check and edit agents and templates."),
+        "plugin": ("plugin:plugin", "List and approve plugins that have code."),
     },
     "See what happened": {
         "status": ("home:status", "Show who owns the Home, and what runs or waits."),
@@ -29,6 +30,8 @@ COMMANDS = {
         "session": ("session:session", "Read, search and steer sessions."),
         "stats": ("stats:stats", "Show tokens and cost."),
         "replay": ("replay:replay", "Try today's templates on a recorded run, at no cost."),
+        "export": ("transfer:export", "Write a session to a ZIP, a transcript or ATIF."),
+        "import": ("transfer:import_", "Add an exported session to this Home."),
         "record": ("record:record", "Record the model calls of any command."),
     },
     "Keep it running": {

@@ -30,6 +30,7 @@ class Progress:
         self._activity: dict[str, str] = {}
         """What each session at work is doing, the latest last."""
         self._cost = usd(0)
+        self._artifact: str | None = None
 
     def status(self, seconds: float) -> str:
         steps = ", ".join(self._steps.values())
@@ -37,6 +38,8 @@ class Progress:
         return " · ".join(filter(None, (steps, duration(seconds), self._cost, doing)))
 
     def hear(self, event: Told) -> Line | None:
+        if event["type"] == "tool_started" and self._artifact:
+            event = event | {"summary": event["summary"].replace(self._artifact, "the artifact")}
         self._track(event)
         if event["type"].startswith(("thread_", "step_")):
             return None if self._conversation else _thread_line(event)
@@ -49,6 +52,7 @@ class Progress:
         match event["type"]:
             case "thread_started":
                 self._conversation = event["kind"] == "default" and not event["resumed"]
+                self._artifact = event["artifactPath"]
             case "step_started":
                 label = _who(event) if self._conversation else f"step {event['step']} {_who(event)}"
                 self._steps[event["threadId"], event["step"]] = label

@@ -36,6 +36,11 @@ OrderT = TypeVar("OrderT", bound=Order)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+class _InterruptedError(CortexError):
+    exit_code = Exit.CANCELLED
+    reason = "cancelled"
+
+
 @dataclass(frozen=True)
 class Runner:
     cli: Invocation
@@ -49,7 +54,10 @@ class Runner:
         """Run the order to its end, or hand it to the server."""
         if not self.attach:
             self.cli.prepare()
-        asyncio.run(self._route(operation, order))
+        try:
+            asyncio.run(self._route(operation, order))
+        except KeyboardInterrupt:
+            raise _InterruptedError("Interrupted while starting or closing.") from None
 
     async def _route(self, operation: Operation[OrderT, Any], order: OrderT) -> None:
         home = self.cli.home
@@ -142,7 +150,7 @@ def cancelling(viewer: Viewer, cancel: Callable[[], Awaitable[object]]) -> Itera
             loop.remove_signal_handler(number)
 
 
-def _amount(text: str) -> Decimal:
+def amount(text: str) -> Decimal:
     try:
         return Decimal(text)
     except InvalidOperation:
@@ -152,7 +160,7 @@ def _amount(text: str) -> Decimal:
 _OPTIONS = (
     click.option("--profile", metavar="NAME", help="The profile for every agent in the run."),
     click.option("--model", metavar="NAME", help="The model for every agent in the run."),
-    click.option("--max-cost", metavar="USD", type=_amount, help="Stop once the run has cost this much."),
+    click.option("--max-cost", metavar="USD", type=amount, help="Stop once the run has cost this much."),
     click.option(
         "--timeout", metavar="SECONDS", type=float, help="Stop after this much active time. Default: 6 h."
     ),

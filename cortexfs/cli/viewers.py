@@ -1,11 +1,13 @@
 """Showing a run as it goes: JSON lines for a script, plain lines for a log, a live view for a terminal."""
 
+import errno
 import logging
 import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 import click
 import msgspec
@@ -17,6 +19,18 @@ from cortexfs.home.model import to_json
 from cortexfs.record.accounting import Totals
 from cortexfs.reports.narration import VERSION, Told
 from cortexfs.reports.results import RunResult
+
+
+@contextmanager
+def _if_still_read(stream: TextIO) -> Iterator[None]:
+    """A closed pipe or terminal must not cut paid work short. What is written from then on is dropped."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class Viewer(logging.Handler):
@@ -47,7 +61,8 @@ class Viewer(logging.Handler):
             self.result = msgspec.convert(events[-1], RunResult)
 
     def say(self, line: Line) -> None:
-        note(line.text, color=line.color)
+        with _if_still_read(sys.stderr):
+            note(line.text, color=line.color)
 
     def stream(self, text: str) -> None:
         """A piece of a reply that is still being written."""
@@ -72,7 +87,8 @@ class JsonViewer(Viewer):
         super().show(events)
         if events:
             self._so_far = (self._so_far or events[0]) | {"seq": events[-1]["seq"]}
-            click.echo(b"\n".join(map(to_json, events)))
+            with _if_still_read(sys.stdout):
+                click.echo(b"\n".join(map(to_json, events)))
 
 
 def _failure(error: CortexError, so_far: Told) -> Told:
@@ -84,7 +100,7 @@ def _failure(error: CortexError, so_far: Told) -> Told:
         "type": "result",
         **dict.fromkeys(field.encode_name for field in msgspec.structs.fields(RunResult)),
         **{key: so_far.get(key) for key in ("sessionId", "runId", "threadId")},
-        "status": "failed",
+        "status": "cancelled" if error.exit_code is Exit.CANCELLED else "failed",
         "stopReason": error.reason,
         "exitCode": error.exit_code,
         "text": "",
@@ -110,7 +126,8 @@ class LineViewer(Viewer):
     def _conclude(self, result: RunResult) -> None:
         with self.paused():
             if result.text:
-                echo(result.text)
+                with _if_still_read(sys.stdout):
+                    echo(result.text)
             for line in self._progress.ending(result):
                 self.say(line)
 
@@ -152,7 +169,7 @@ class LiveViewer(LineViewer):
 
     def close(self) -> None:
         super().close()
-        self._live.stop()
+        self._erase()
 
     def show(self, events: Sequence[Told]) -> None:
         if any(event["type"] in ("message", "attempt_finished") for event in events):
@@ -160,12 +177,14 @@ class LiveViewer(LineViewer):
         super().show(events)
         if self._held is None and time.monotonic() - self._drawn > 0.09 and not self.result:
             self._drawn = time.monotonic()
-            self._live.start()
-            self._live.refresh()
+            with _if_still_read(sys.stderr):
+                self._live.start()
+                self._live.refresh()
 
     def say(self, line: Line) -> None:
         if self._held is None:
-            self._live.console.out(safe(line.text), style=line.color, highlight=False)
+            with _if_still_read(sys.stderr):
+                self._live.console.out(safe(line.text), style=line.color, highlight=False)
         else:
             self._held.append(line)
 
@@ -177,7 +196,7 @@ class LiveViewer(LineViewer):
         if self._held is not None:
             yield
             return
-        self._live.stop()
+        self._erase()
         self._held = held = []
         try:
             yield
@@ -185,6 +204,10 @@ class LiveViewer(LineViewer):
             self._held = None
             for line in held:
                 self.say(line)
+
+    def _erase(self) -> None:
+        with _if_still_read(sys.stderr):
+            self._live.stop()
 
 
 def open_viewer(*, json: bool, prompts: bool) -> Viewer:

@@ -4,15 +4,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
+from cortexfs.authoring.diagram import Diagram, draw
 from cortexfs.config.library import Config
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
+from cortexfs.record.kept import KeptValues
 from cortexfs.reports import threads as views
 from cortexfs.reports.lookup import find, plain
 from cortexfs.runtime.api.runs import Cancelled
 from cortexfs.runtime.operations import ById, Nothing, direct, owned
 from cortexfs.runtime.orders import Folder, Order, Started, absolute
+from cortexfs.threads.artifact import Versions
 from cortexfs.threads.changes import ThreadChanges
+from cortexfs.threads.state import Threads
 from cortexfs.tools.base import Person
 
 if TYPE_CHECKING:
@@ -89,6 +93,11 @@ class Undo(Model, frozen=True):
 class Diff(Shape, frozen=True):
     id: str
     diff: str
+
+
+class Artifact(Shape, frozen=True):
+    id: str
+    artifact: str
 
 
 class Changed(Shape, frozen=True):
@@ -180,6 +189,19 @@ def thread_status(home: Home, request: ThreadQuery) -> views.ThreadView:
 async def thread_diff(home: Home, request: ById) -> Diff:
     """Read what a thread changed in its workspace, as a patch."""
     return Diff(request.id, await ThreadChanges(home).diff(find(home, request.id), plain(request.id)))
+
+
+@direct("GET", "/v1/threads/{id}/artifact")
+def thread_artifact(home: Home, request: ById) -> Artifact:
+    """Read a thread's artifact as its latest step left it, also after the thread's folder is gone."""
+    tree = find(home, request.id, KeptValues, Threads)
+    return Artifact(request.id, Versions(tree).text(tree.state(Threads)[plain(request.id)].artifact))
+
+
+@direct("GET", "/v1/threads/{id}/graph")
+def thread_graph(home: Home, request: ById) -> Diagram:
+    """Read the steps and edges of the template that a thread goes by."""
+    return draw(views.thread_template(home, request.id))
 
 
 @direct("GET", "/v1/agents")

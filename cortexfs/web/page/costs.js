@@ -1,0 +1,32 @@
+// Tokens and money. A cost that is not known is never shown as a total.
+
+import { count, endpoint, usd } from "./format.js";
+import { facts, table } from "./widgets.js";
+
+export const spending = ({ calls, attempts, unknownCalls, tokens, usd: money }) =>
+  facts({
+    Billed: usd(money.total),
+    "Of unknown cost": unknownCalls > 0 && count(unknownCalls, "call"),
+    "On a subscription": money.subscriptionEquivalent > 0 && usd(money.subscriptionEquivalent),
+    Calls: attempts > calls ? `${calls} (${attempts} attempts)` : calls,
+    "Input tokens": tokens.input.toLocaleString(),
+    "From the cache": tokens.cacheRead.toLocaleString(),
+    "Output tokens": tokens.output.toLocaleString(),
+  });
+
+const shares = (title, name, rows) =>
+  table(
+    [
+      [title, name, "text"],
+      ["Calls", (row) => row.accounting.calls, "number"],
+      ["Cost", (row) => `${row.accounting.unknownCalls ? "at least " : ""}${usd(row.knownUsd)}`, "number"],
+    ],
+    rows,
+  );
+
+/** Where a run's money went. */
+export const costs = (stats) => [
+  shares("Agent", (row) => row.name, stats.byAgent),
+  shares("Model", (row) => row.name, stats.byModel),
+  stats.byStep.length > 1 && shares("Step", (row) => `${row.step}. ${endpoint(row)}`, stats.byStep.slice(0, 100)),
+];

@@ -1,0 +1,25 @@
+// Numbers and times for people.
+
+export function usd(amount) {
+  if (amount == null) return "unknown";
+  return `$${Number(amount).toFixed(amount > 0 && amount < 1 ? 4 : 2)}`;
+}
+
+export function duration(milliseconds) {
+  if (milliseconds == null) return "";
+  const seconds = Math.floor(milliseconds / 1000);
+  if (seconds < 1) return `${Math.round(milliseconds)} ms`;
+  if (seconds < 60) return `${(milliseconds / 1000).toFixed(1)} s`;
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60 ? `${minutes} min ${seconds % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+export const when = (moment) => (moment ? DAY_AND_TIME.format(new Date(moment)) : "");
+
+export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+
+export const words = (name) => (name ?? "").replaceAll("_", " ");
+
+export const endpoint = ({ agent, stage }) => (stage ? `${agent}:${stage}` : agent);

@@ -1,0 +1,89 @@
+"""Runs on a terminal: the live view, the prompt and Ctrl-C."""
+
+import pexpect
+import pytest
+
+from tests.support.cli import wait_until
+from tests.support.model_server import Call, Reply
+
+
+@pytest.fixture(params=["one-shot", "server"])
+def either_owner(request, cortexfs, model):
+    if request.param == "server":
+        cortexfs.serve()
+
+
+def exit_code(child):
+    child.expect(pexpect.EOF)
+    child.close()
+    return child.exitstatus
+
+
+def write(path):
+    return Call("Write", {"file_path": str(path), "content": "x"})
+
+
+@pytest.mark.usefixtures("either_owner")
+def test_a_permission_is_asked_for_and_a_refusal_reaches_the_agent(terminal, model, tmp_path):
+    model.script(write(tmp_path / "yes.txt"), write(tmp_path / "no.txt"), "Done.")
+    child = terminal("send", "hi")
+    child.expect(r"yes\.txt[\s\S]*Allow\?")
+    child.sendline("y")
+    child.expect(r"no\.txt[\s\S]*Allow\?")
+    child.sendline("yes, but use the workspace")
+    assert exit_code(child) == 0
+    assert [path.name for path in tmp_path.glob("*.txt")] == ["yes.txt"]
+    assert "use the workspace" in model.requests[-1].tool_results[-1]
+
+
+def test_always_holds_for_later_runs(cortexfs, terminal, model, tmp_path):
+    (tmp_path / "out.txt").write_text("outside")
+    read = Call("Read", {"file_path": str(tmp_path / "out.txt")})
+    model.script(read, "Done.", read, "Done.")
+    child = terminal("send", "hi")
+    child.expect(r"Allow\?")
+    child.sendline("a")
+    assert exit_code(child) == 0
+    cortexfs("send", "again")
+
+
+def test_what_was_typed_before_the_question_allows_nothing(terminal, model, tmp_path):
+    def after_typing(request):
+        child.sendline("y")
+        child.expect_exact("y\r\n")
+        typed.append(True)
+        return write(tmp_path / "out.txt")
+
+    typed = []
+    model.script(after_typing, "Done.")
+    child = terminal("send", "hi")
+    wait_until(lambda: typed)
+    child.expect(r"Allow\?")
+    child.sendline("n")
+    assert exit_code(child) == 0
+    assert not (tmp_path / "out.txt").exists()
+
+
+def test_another_terminal_can_answer_first(cortexfs, terminal, model, tmp_path):
+    model.script(write(tmp_path / "out.txt"), "Done.")
+    child = terminal("send", "hi")
+    child.expect(r"Allow\?")
+    cortexfs("answer", cortexfs.json("answer")[0]["id"], "yes")
+    assert exit_code(child) == 0
+    assert (tmp_path / "out.txt").exists()
+
+
+@pytest.mark.usefixtures("either_owner")
+def test_the_live_view_shows_the_step_and_ctrl_c_cancels(cortexfs, terminal, model):
+    model.script("Made.", Reply("Looking", broken="hang"))
+    child = terminal("thread", "run", "coder-review", "fix it")
+    child.expect(r"step 2 reviewer · [\d.]+s · \$0\.000")
+    child.sendintr()
+    child.expect("cancelled")
+    assert exit_code(child) == 130
+    assert cortexfs.json("thread", "list")[0]["status"] == "cancelled"
+
+
+def test_a_reply_shows_while_it_is_written(terminal, model):
+    model.script(Reply("The first [bold]words and all the rest", broken="hang"))
+    terminal("send", "hi").expect_exact("The first [bold]")

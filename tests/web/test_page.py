@@ -1,0 +1,229 @@
+"""The web page, driven in Chromium against a real server."""
+
+import json
+import threading
+
+from playwright.sync_api import expect
+
+from cortexfs.home.history import History
+from tests.support.cli import wait_until
+from tests.support.model_server import Call, Reply
+
+HANG = Reply("Hm", broken="hang")
+MARKUP = '<img src="x" onerror="document.title = 1"><script>document.title = 1</script>**plain**'
+
+
+def start(server, workspace, template="coder-review", message="fix it", **options):
+    return server.post(
+        "/v1/threads", {"template": template, "message": message, "workspace": str(workspace), **options}
+    )
+
+
+def finish(server, started):
+    server.get(f"/v1/runs/{started['runId']}/events")
+    return started
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def status(page):
+    return page.locator(".heading .badge")
+
+
+def edit(page, kind, name, old, new):
+    page.goto(f"/#/templates/{kind}/{name}")
+    expect(page.get_by_role("heading", name=f"{kind} {name}")).to_be_visible()
+    source = page.get_by_role("textbox", name="JSON")
+    assert old in source.input_value()
+    source.fill(source.input_value().replace(old, new))
+    return source
+
+
+def test_the_token_leaves_the_address_and_is_needed(page):
+    assert "token" not in page.url
+    page.evaluate("localStorage.clear()")
+    page.reload()
+    expect(page.get_by_text("cortexfs status")).to_be_visible()
+
+
+def test_start_watch_and_steer_a_thread(page, model_server, workspace):
+    release = threading.Event()
+    write = Call("Write", {"file_path": "new.txt", "content": "made\n"})
+    model_server.script(write, lambda _: release.wait(60) and "Made it.", "[APPROVED]")
+    press(page, "New thread")
+    page.get_by_label("What should be done?").fill("Add a file")
+    page.get_by_label("Template or agent").select_option("coder-review")
+    page.get_by_label("Workspace folder").fill(str(workspace))
+    press(page, "Start")
+    expect(page.locator(".graph .active")).to_contain_text("coder:implement")
+    expect(page.get_by_text("coder: Write new.txt")).to_be_visible()
+    page.get_by_label("Tell the thread something").fill("mind the docs")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Not yet read: mind the docs")).to_be_visible()
+    release.set()
+    expect(status(page)).to_have_text("approved")
+    assert "mind the docs" in model_server.requests[-1].text
+    page.get_by_role("tab", name="Steps").focus()
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("pre .added").last).to_have_text("+made")
+
+
+def test_cancel_asks_first(page, server, model_server, workspace):
+    model_server.respond(HANG)
+    start(server, workspace)
+    page.get_by_role("link", name="fix it").click()
+    press(page, "Cancel")
+    press(page, "Cancel it")
+    expect(status(page)).to_have_text("cancelled")
+
+
+def test_a_gate_is_sent_back_and_then_approved(page, cortexfs, server, model_server, workspace):
+    gate = {"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}
+    template = {"agents": ["main"], "entryAgent": "main", "maxTotalSteps": 5, "transitions": [gate]}
+    cortexfs.define("templates", "gated", template)
+    model_server.respond("Made.")
+    page.goto(f"/#/threads/{start(server, workspace, 'gated')['threadId']}")
+    expect(page.locator("#asking")).to_have_text("1")
+    page.get_by_label("A note").fill("smaller, please")
+    page.keyboard.press("Enter")
+    expect(page.locator("details")).to_have_count(2)
+    assert "smaller, please" in model_server.requests[1].prompt
+    press(page, "Approve")
+    expect(status(page)).to_have_text("approved")
+
+
+def test_a_permission_and_a_question_are_answered(page, server, model_server, workspace, tmp_path):
+    choice = {"question": "Which colour?", "options": [{"label": "Red"}, {"label": "Blue"}]}
+    outside = Call("Write", {"file_path": str(tmp_path / "out.txt"), "content": "x"})
+    model_server.script(outside, Call("AskUserQuestion", {"questions": [choice]}), "Done.")
+    started = start(server, workspace, "main")
+    page.get_by_role("link", name="Questions").click()
+    press(page, "Allow")
+    press(page, "Blue")
+    finish(server, started)
+    assert (tmp_path / "out.txt").exists()
+    assert "Blue" in model_server.requests[-1].tool_results[-1]
+    expect(page.get_by_text("Nothing is waiting for you.")).to_be_visible()
+
+
+def test_markup_stays_text_in_a_thread_and_its_evidence(page, server, model_server, workspace):
+    (workspace / "a.html").write_text(MARKUP)
+    model_server.script(Call("Read", {"file_path": "a.html"}), MARKUP)
+    finish(server, start(server, workspace, "main", MARKUP))
+    page.get_by_role("link", name=MARKUP).click()
+    page.locator("summary").click()
+    expect(page.locator("pre.prose")).to_have_text(MARKUP)
+    page.get_by_role("link", name="Transcript and tool calls").click()
+    expect(page.locator(".message.assistant pre")).to_have_text(MARKUP)
+    expect(page.locator(".tree a")).to_have_text(["root", "main$0.0009"])
+    page.locator("summary", has_text="a.html").click()
+    expect(page.locator("details pre").last).to_contain_text(MARKUP)
+    page.get_by_role("tab", name="Attempts").click()
+    page.locator("summary", has_text="test-model").first.click()
+    expect(page.get_by_role("tabpanel", name="Attempts").locator("pre").first).to_contain_text('"messages"')
+    page.get_by_role("tab", name="Timeline").click()
+    expect(page.locator(".timeline")).to_have_count(3)
+    page.get_by_role("tab", name="Costs").click()
+    expect(page.get_by_role("tabpanel", name="Costs")).to_contain_text("$0.0009")
+    expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_two_runs_side_by_side(page, server, model_server, workspace):
+    model_server.respond("Done.")
+    experiment = {"version": 1, "overrides": {"compaction": {"prune": False}}}
+    finish(server, start(server, workspace, "main"))
+    finish(server, start(server, workspace, "main", experiment=experiment))
+    page.get_by_role("link", name="Compare").click()
+    press(page, "Compare")
+    expect(page.get_by_role("row", name="compaction.prune")).to_contain_text("truefalse")
+
+
+def test_a_task_tree_and_its_managers_checkpoints(page, server, home):
+    fields = {"project": "app", "doneWhen": "it works", "paused": True}
+    parent = server.post("/v1/tasks", {**fields, "text": "Build it", "template": "manager"})["id"]
+    server.post("/v1/tasks", {**fields, "text": "One part", "template": "coder-review", "parent": parent})
+    artifact = home.projects / "app" / "manager" / parent / "artifact.md"
+    artifact.parent.mkdir(parents=True, exist_ok=True)
+    artifact.write_text("The plan\n")
+    assert History(home).commit_blocking([artifact], "A checkpoint")
+    page.get_by_role("link", name="Tasks").click()
+    expect(page.locator(".tree ul")).to_contain_text("One part")
+    page.get_by_role("link", name="Build it").click()
+    page.get_by_text("A checkpoint").click()
+    expect(page.locator("pre .added").last).to_have_text("+The plan")
+
+
+def test_an_invalid_template_is_marked_explained_and_mended(page, cortexfs):
+    file = cortexfs.define(
+        "templates", "mine", {"agents": ["codr"], "entryAgent": "codr", "maxTotalSteps": 2}
+    )
+    page.get_by_role("link", name="Templates").click()
+    expect(page.get_by_role("link", name="mine")).to_contain_text("errorcustom")
+    edit(page, "template", "mine", '"codr"', '"codder"')
+    press(page, "Save")
+    expect(page.get_by_role("tabpanel", name="Validation")).to_contain_text('did you mean "coder"')
+    assert "codr" in file.read_text()
+    page.get_by_role("tab", name="JSON").click()
+    edit(page, "template", "mine", '"codder"', '"coder"')
+    press(page, "Save")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    expect(page.get_by_role("link", name="mine")).not_to_contain_text("error")
+    assert json.loads(file.read_text())["agents"] == ["coder"]
+
+
+def test_a_stale_save_loses_neither_text(page, home):
+    file = home.definitions / "templates" / "coder-review.json"
+    source = edit(page, "template", "coder-review", '"maxTotalSteps": 8', '"maxTotalSteps": 9')
+    file.write_text(file.read_text().replace('"maxTotalSteps": 8', '"maxTotalSteps": 7'))
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("changed after you opened it")
+    expect(page.locator("[role=status] pre")).to_contain_text('"maxTotalSteps": 7')
+    assert '"maxTotalSteps": 9' in source.input_value()
+    assert '"maxTotalSteps": 7' in file.read_text()
+    press(page, "Replace it with mine")
+    wait_until(lambda: '"maxTotalSteps": 9' in file.read_text())
+
+
+def test_what_is_in_use_needs_confirming_and_cannot_be_deleted(page, server, model_server, workspace, home):
+    model_server.respond(HANG)
+    thread = start(server, workspace)["threadId"]
+    edit(page, "agent", "reviewer", "for correctness", "for speed")
+    page.get_by_role("tab", name="References").click()
+    expect(page.get_by_role("tabpanel", name="References")).to_contain_text(thread)
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_contain_text(thread)
+    press(page, "Save anyway")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    press(page, "Delete")
+    press(page, "Delete it")
+    expect(page.get_by_role("alert")).to_contain_text("coder-review")
+    assert "for speed" in (home.definitions / "agents" / "reviewer.json").read_text()
+
+
+def test_a_long_thread_draws_only_its_end_and_fits_a_phone(page, cortexfs, server, model_server, workspace):
+    again = {"from": "explorer", "to": "explorer", "condition": {"type": "always"}}
+    template = {
+        "agents": ["explorer"],
+        "entryAgent": "explorer",
+        "maxTotalSteps": 150,
+        "transitions": [again],
+    }
+    cortexfs.define("templates", "relay", template)
+    model_server.respond("word " * 100)
+    started = finish(server, start(server, workspace, "relay"))
+    page.set_viewport_size({"width": 375, "height": 700})
+    for view in (
+        "threads",
+        f"sessions/{started['sessionId']}",
+        "templates/template/relay",
+        f"threads/{started['threadId']}",
+    ):
+        page.goto(f"/#/{view}")
+        page.reload()
+        expect(page.locator("h1")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, view
+    expect(page.locator("details")).to_have_count(100)
+    press(page, "Show earlier ones")
+    expect(page.locator("details")).to_have_count(150)
