@@ -107,14 +107,16 @@ class Board:
         self.ledgers[task.parent] = replace(ledger, children=ledger.children | {task.id: delivery})
 
     def awaits_verdict(self, task: Task) -> bool:
-        if task.live or (delivery := self.delivery(task)) is None:
+        ended = self.work_on(task.id).ended
+        delivery = None if task.live else self.delivery(task)
+        if not (ended and delivery and delivery.delivered_at == ended.at):
             return False
         return delivery.verdict == "pending" or (task.done and delivery.verdict == "rejected")
 
     def is_met(self, id: str) -> bool:
         """Whether those that depend on this task may build on it."""
         if task := self.tasks.get(id):
-            return task.done and not (self.judge(task) and self.awaits_verdict(task))
+            return task.done and not self.awaits_verdict(task)
         ended = self.work_on(id).ended
         return ended is not None and ended.kind == "completed"
 

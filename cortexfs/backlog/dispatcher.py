@@ -3,10 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
@@ -15,16 +14,14 @@ from cortexfs.backlog.host import Host
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import archivable, is_paused, ready
 from cortexfs.backlog.task import PRIORITIES, Task, moment
+from cortexfs.backlog.watching import edits
 from cortexfs.backlog.worker import Worker
 from cortexfs.config.definitions import DEFAULT_TEMPLATE
-from cortexfs.errors import CortexError, CostLimitError, RecordingError
+from cortexfs.errors import CortexError, CostLimitError, Exit, RecordingError
 from cortexfs.home.lock import identity
 from cortexfs.home.model import Shape
 
 LOG = logging.getLogger(__name__)
-
-WATCH_STEP_MS = 25
-WATCHED = ("TASKS.yaml", "project.json", "ledger.json")
 
 Key = tuple[str, str]
 """A project and a task."""
@@ -52,8 +49,8 @@ class Dispatcher:
         self._broken: dict[Key, str] = {}
         """Tasks whose worker could not even record its failure. They rest until the next sweep."""
         self._changed = asyncio.Event()
-        self._passed = asyncio.Condition()
-        self._passes = 0
+        self._passed = asyncio.Event()
+        self._looking = False
         self._next_start: datetime | None = None
         self.holds: list[Hold] = []
         desk.listener = self.poke
@@ -63,14 +60,19 @@ class Dispatcher:
 
     async def run(self) -> None:
         """Dispatch until cancelled. Tasks that are running then keep their claims, to be resumed."""
-        self._desk.home.projects.mkdir(parents=True, exist_ok=True)
         watcher = asyncio.create_task(self._watch())
         try:
-            await asyncio.sleep(0)  # The watch begins before the first look, so no edit falls between.
             await self._desk.history.retry()
             while True:
                 self._changed.clear()
+                self._looking = True
                 await self._pass()
+                self._looking = False
+                self._passed.set()
+                self._passed.clear()
+                await asyncio.sleep(
+                    0
+                )  # Those who wait see this pass's workers before the next collects them.
                 await self._rest()
         finally:
             tasks = [watcher, *self._workers.values()]
@@ -80,34 +82,20 @@ class Dispatcher:
 
     async def drained(self, project: str | None = None) -> tuple[list[Key], list[Hold]]:
         """Returns once nothing runs and nothing more can start: what ran, and what is held back."""
-        worked = dict.fromkeys(self._workers)
+        worked: dict[Key, None] = {}
         # A pass that is under way may have read the files before the caller's last change.
-        wanted = self._passes + 2
-        async with self._passed:
-            while True:
-                worked |= dict.fromkeys(self._workers)
-                busy = any(project in (None, name) for name, _ in self._workers) or self._is_full()
-                if self._passes < wanted:
-                    self.poke()
-                elif not (busy or self._changed.is_set()):
-                    break
+        self.poke()
+        while True:
+            worked |= dict.fromkeys(key for key in self._workers if project in (None, key[0]))
+            if self._looking or self._changed.is_set() or self._is_full() or worked.keys() & self._workers:
                 await self._passed.wait()
-        holds = [hold for hold in self.holds if project in (None, hold.project)]
-        return [key for key in worked if project in (None, key[0])], holds
+            else:
+                return list(worked), [hold for hold in self.holds if project in (None, hold.project)]
 
     async def _watch(self) -> None:
-        from watchfiles import awatch
-
-        root = self._desk.home.projects
-
-        def matters(change: object, path: str) -> bool:
-            return Path(path).name in WATCHED or Path(path).parent == root
-
-        try:
-            async for _ in awatch(root, watch_filter=matters, step=WATCH_STEP_MS, debounce=4 * WATCH_STEP_MS):
+        async with aclosing(edits(self._desk.home)) as stream:
+            async for _ in stream:
                 self.poke()
-        except (OSError, RuntimeError) as error:
-            LOG.warning("Edits to tasks will be noticed only by the periodic sweep: %s", error)
 
     async def _rest(self) -> None:
         seconds = self._desk.config.current.settings.waiting_sweep_ms / 1000
@@ -130,20 +118,29 @@ class Dispatcher:
                     boards.append(board)
             except (CortexError, OSError) as error:
                 holds.append(_hold(project.name, None, error))
-        for board, task in sorted(self._candidates(boards), key=lambda pair: _urgency(pair[1])):
-            if self._is_full():
-                break
-            try:
-                await self._dispatch(board, task)
-            except (CortexError, OSError) as error:
-                holds.append(_hold(board.project, task.id, error))
+        holds += await self._dispatch_all(boards)
         self._next_start = min(_start_times(boards), default=None)
         for reason in {hold.reason for hold in holds} - {hold.reason for hold in self.holds}:
             LOG.warning("Tasks are held back: %s", reason)
         self.holds = holds
-        async with self._passed:
-            self._passes += 1
-            self._passed.notify_all()
+
+    async def _dispatch_all(self, boards: list[Board]) -> list[Hold]:
+        holds = [Hold(*key, reason, Exit.FAILED) for key, reason in self._broken.items()]
+        refused: set[tuple[str, str | None]] = set()
+        for board, task in sorted(self._candidates(boards), key=lambda pair: _urgency(pair[1])):
+            if self._is_full():
+                break
+            # What keeps one new task from starting keeps all of its kind, however many there are.
+            kind = (board.project, task.template)
+            if (board.project, task.id) in self._broken or kind in refused:
+                continue
+            try:
+                await self._dispatch(board, task)
+            except (CortexError, OSError) as error:
+                holds.append(_hold(board.project, task.id, error))
+                if not task.claimed_by:
+                    refused.add(kind)
+        return holds
 
     def _collect_workers(self) -> None:
         for key, worker in list(self._workers.items()):
@@ -206,8 +203,6 @@ class Dispatcher:
     async def _dispatch(self, board: Board, task: Task) -> None:
         key, work = (board.project, task.id), board.work_on(task.id)
         project = self._desk.project(board.project)
-        if key in self._broken:
-            raise CortexError(self._broken[key])
         code = self._desk.code(project)
         path = self._desk.workspaces.path(code.workspace)
         if code.workspace.id in self._in_place:
@@ -265,5 +260,5 @@ def _start_times(boards: list[Board]) -> Iterator[datetime]:
 
 
 def _hold(project: str, task: str | None, error: CortexError | OSError) -> Hold:
-    code = error.exit_code if isinstance(error, CortexError) else CortexError.exit_code
+    code = error.exit_code if isinstance(error, CortexError) else Exit.FAILED
     return Hold(project, task, str(error), code)

@@ -1,7 +1,7 @@
 """The `task` commands that act on a whole project, and `cortexfs report`."""
 
-import re
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import click
 
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo, local_time, note, one_line, usd
+from cortexfs.cli.quantities import AGE
 from cortexfs.cli.task_options import in_project, optional_task
 from cortexfs.errors import Exit
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from cortexfs.reports.morning import ProjectReport, Report, TaskReport
     from cortexfs.runtime.api.projects import Dispatched, Fault, Result
 
-HOURS = {"m": 1 / 60, "h": 1, "d": 24, "w": 24 * 7}
 MAX_LISTED = 10
 
 
@@ -142,20 +142,14 @@ def _echo_result(result: "Result") -> None:
 COMMANDS = [lint, run, diff, land, discard, bind, archive]
 
 
-def _hours(ctx: click.Context, param: click.Parameter, value: str) -> float:
-    if not (match := re.fullmatch(r"(\d{1,4}(?:\.\d+)?)([mhdw])", value)):
-        raise click.BadParameter("give a length of time such as 90m, 12h, 2d or 1w.")
-    return float(match[1]) * HOURS[match[2]]
-
-
 @click.command()
-@click.option("--since", "hours", default="24h", callback=_hours, help="How far back. Default: 24h.")
+@click.option("--since", default="24h", type=AGE, help="How far back. Default: 24h.")
 @invoked
-def report(cli: Invocation, hours: float) -> None:
+def report(cli: Invocation, since: timedelta) -> None:
     """Sum up what the backlog did, what it cost, and what needs you."""
     from cortexfs.runtime.api import projects as api
 
-    cli.show(cli.call(api.report, api.Period(hours)), _echo_report)
+    cli.show(cli.call(api.report, api.Period(since / timedelta(hours=1))), _echo_report)
 
 
 def _echo_report(report: "Report") -> None:

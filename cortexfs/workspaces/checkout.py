@@ -31,8 +31,10 @@ class Checkout:
         self.folder = folder
         self.worktree = worktree
         self._branch = f"refs/heads/{worktree.branch}"
-        common = repository("rev-parse", "--path-format=absolute", "--git-common-dir")
-        self._admin = Path(common) / "worktrees" / worktree.name
+        common = repository.folder / ".git"
+        if not common.is_dir():  # The user's checkout is itself a worktree, or a submodule.
+            common = Path(repository("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        self._admin = common / "worktrees" / worktree.name
         # An agent can rewrite the folder's `.git` file, so Git is told which repository is meant.
         self.git = Git.pinned(folder, self._admin)
 
@@ -110,16 +112,24 @@ class Checkout:
         tip = self.repository.commit_of(self._branch)
         if not self.folder.exists():
             return tip or self.worktree.base
-        heads = filter(None, [tip, self.git.commit_of("HEAD"), self.git.commit_of("MERGE_HEAD")])
-        parents = self.git("merge-base", "--independent", *heads).split()
-        parents.sort(key=lambda parent: parent != tip)
+        on_branch = (self._admin / "HEAD").read_bytes() == os.fsencode(f"ref: {self._branch}\n")
+        parents = (
+            [tip] if tip and on_branch and not (self._admin / "MERGE_HEAD").exists() else self._heads(tip)
+        )
         tree, result = self.tree(), parents[0]
         if len(parents) > 1 or tree != self.git("rev-parse", f"{result}^{{tree}}"):
             result = self.git.commit_tree(tree, parents, message)
-        self.git("update-ref", self._branch, result)
-        self.git("symbolic-ref", "HEAD", self._branch)
+        if result != tip:
+            self.git("update-ref", self._branch, result)
+        if not on_branch:
+            self.git("symbolic-ref", "HEAD", self._branch)
         self.git("reset", "-q")
         return result
+
+    def _heads(self, tip: str | None) -> list[str]:
+        """Every line of work that the next commit must hold, the branch's own first."""
+        heads = filter(None, [tip, self.git.commit_of("HEAD"), self.git.commit_of("MERGE_HEAD")])
+        return sorted(self.git("merge-base", "--independent", *heads).split(), key=lambda head: head != tip)
 
     def diff(self) -> str:
         work = self.tree() if self.folder.exists() else self._branch

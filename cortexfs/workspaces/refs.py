@@ -58,9 +58,15 @@ class Workspaces:
         path = _existing_folder(path)
         if known := self._bound_to(path):
             return known
-        fresh = WorkspaceRef(f"wsp_{os.urandom(6).hex()}", self._scope(path), path.name)
+        fresh = self.peek(path)
         with short_lock(self._home, "workspaces"):
             return self._bound_to(path) or self._bind(fresh, path)
+
+    def peek(self, path: Path) -> WorkspaceRef:
+        """The folder's reference, or a fresh one that is not bound yet. Nothing is written."""
+        path = _existing_folder(path)
+        known = self._bound_to(path)
+        return known or WorkspaceRef(f"wsp_{os.urandom(6).hex()}", self._scope(path), path.name)
 
     def rebind(self, ref: WorkspaceRef, path: Path) -> None:
         """Say where the workspace is on this machine."""

@@ -78,6 +78,14 @@ async def test_landing_brings_the_work_and_not_what_was_supplied(worktrees, work
     assert not leftovers(workspace)
 
 
+async def test_work_that_left_the_branch_is_landed_too(worktrees, workspaces, origin, workspace):
+    ref = await worktrees.create(origin, "work")
+    detached_commit(workspaces.path(ref))
+    write(workspaces.path(ref), {"d": "4"})
+    assert await worktrees.land(ref, "Do the work") == ["c", "d"]
+    assert not leftovers(workspace)
+
+
 @pytest.mark.parametrize("edit", [write, commit])
 async def test_a_conflict_leaves_the_checkout_and_the_work(worktrees, workspaces, origin, workspace, edit):
     ref = await worktrees.create(origin, "work")

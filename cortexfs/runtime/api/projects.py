@@ -45,7 +45,7 @@ class Dispatch(InProject, frozen=True):
 
 
 class Period(Model, frozen=True):
-    hours: Annotated[float, Meta(gt=0, le=24 * 366 * 20)] = 24
+    hours: Annotated[float, Meta(ge=0, le=3e6)] = 24
 
 
 class Fault(Shape, frozen=True):

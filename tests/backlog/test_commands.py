@@ -1,0 +1,152 @@
+import json
+import re
+
+import pytest
+
+from cortexfs.backlog.projects import Project
+from tests.support.repositories import git
+
+COMMENTED = """\
+# top
+tasks:
+  # first
+  - id: 0012  # looks like a number
+    text: One
+    status: open  # for now
+    template: main
+    estimate: 3h
+  - text: Typed without an id  # second
+    depends_on: [0012]
+# end
+"""
+
+
+def test_comments_order_and_unknown_keys_survive_every_command(tasks, home):
+    tasks.write(COMMENTED)
+    for command in [
+        "edit 0012 --priority high --why because",
+        "pause 0012",
+        "resume --task-id 0012",
+        "approve 0012",
+        "block 0012 --reason stuck",
+        "unblock 0012 --note go",
+        "spawn 0012 --text Child",
+        'decompose 0012 --subtasks [{"text":"Other"}]',
+        "complete 0012",
+        "uncomplete 0012",
+        "add --text Last --depends-on 0012",
+        "lint",
+    ]:
+        tasks(*command.split())
+    text = tasks.file.read_text()
+    assert re.findall("#.*", text) == re.findall("#.*", COMMENTED)
+    assert "  - id: 0012  # looks like a number\n    text: One\n" in text
+    assert "    estimate: 3h\n" in text
+    assert re.search(r'- id: "?[0-9a-f]{8}"?\n    text: Typed without an id', text)
+    assert "Complete app/0012: One" in git(home.root, "log", "--format=%s").splitlines()
+    assert git(home.root, "status", "--porcelain") == ""
+    assert re.search(
+        r"0012 \[waiting\] One.*\n├─ \w+ \[ready\] Child\n└─ \w+ \[ready\] Other", tasks("tree").stdout
+    )
+
+
+def test_twenty_concurrent_adds_lose_none(tasks, cortexfs):
+    adding = [cortexfs.start("task", "add", "--project", "app", "--text", f"T{n}") for n in range(20)]
+    assert [process.communicate()[1] for process in adding] == [""] * 20
+    assert tasks.states() == {f"T{n}": "ready" for n in range(20)}
+
+
+def test_readiness_follows_every_key(tasks):
+    tasks.write(
+        "- {id: a, text: ready}\n- {text: waiting, depends-on: a}\n- {text: paused, paused: yes}\n"
+        "- {text: unapproved, approval_needed: true}\n- {text: scheduled, not-before: 2999-01-01}\n"
+        "- {text: blocked, blocked-by: x}\n- {text: claimed, claimed-by: me}\n"
+        "- {text: pending, status: pending}\n- {text: done, status: done}\n"
+    )
+    states = tasks.states()
+    assert (len(states), list(states)) == (9, list(states.values()))
+
+
+def test_lint_names_cycles_dangling_ids_unknown_templates_and_slips(tasks):
+    tasks.write(
+        "- {id: a, text: A, depends-on: [b]}\n- {id: b, text: B, depends-on: [a, gone], template: nope}\n"
+        "- {id: c, text: C, depend-on: [a]}\n"
+    )
+    output = tasks("lint", code=1).stdout
+    assert all(words in output for words in ("cycle", "names gone", "agent nope", "line 3: `depend-on`"))
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("add --project ../x --text T", "cannot name a project"),
+        ("add --text T --template nope", "nope"),
+        ("add --text T --depends-on gone", "gone"),
+        ("edit a --depends-on b", "forever"),
+        ("complete gone", "no task gone"),
+        ('decompose a --subtasks [{"txt":"T"}]', "no `txt`"),
+        ("verdict b --verdict accepted", "nothing that awaits"),
+    ],
+)
+def test_a_refused_command_changes_nothing(tasks, command, complaint):
+    tasks.write(text := "- {id: a, text: A}\n- {id: b, text: B, depends-on: a}\n")
+    assert complaint in tasks(*command.split(), code=2).stderr
+    assert tasks.file.read_text() == text
+
+
+def test_a_half_typed_file_is_reported_and_left_alone(tasks):
+    tasks.write(text := '- text: A\n- text: "B\n')
+    assert "TASKS.yaml, line 3" in tasks("add", "--text", "C", code=2).stderr
+    assert tasks.file.read_text() == text
+
+
+def test_a_save_during_our_update_loses_neither_change(tasks, home):
+    tasks.write("- {id: a, text: A}\n")
+
+    def pause_while_an_editor_saves(board):
+        if "b" not in board.tasks:
+            tasks.write("- {id: a, text: A}\n- {id: b, text: B}\n")
+        board.update("a", paused=True)
+
+    Project(home, "app").change(pause_while_an_editor_saves)
+    assert tasks.states() == {"A": "paused", "B": "ready"}
+
+
+def test_a_stale_save_does_not_reopen_finished_work_but_an_edit_does(tasks):
+    tasks.write(stale := "- text: No id\n")
+    tasks("complete", *tasks.all())
+    finished = tasks.file.read_text()
+    tasks.write(stale + "- text: New\n")
+    assert tasks.states() == {"No id": "done", "New": "ready"}
+    tasks.write(finished.replace("status: done", "status: open"))
+    assert tasks.states() == {"No id": "ready"}
+
+
+def test_archived_tasks_leave_the_file_and_still_count(tasks):
+    tasks.write("- {id: a, text: A}\n# about b\n- {id: b, text: B}\n- {id: c, text: C, depends-on: b}\n")
+    tasks("complete", "b")
+    tasks("archive")
+    assert "text: B" not in tasks.file.read_text()
+    assert "# about b" in (tasks.folder / "TASKS.archive.yaml").read_text()
+    assert tasks.states() == {"A": "ready", "B": "done", "C": "ready"}
+    assert "archived" in tasks("show", "b").stdout
+    tasks("lint")
+
+
+def test_subtasks_come_from_a_file_and_trees_have_limits(tasks, workspace):
+    tasks.settings(backlog={"maxDepth": 2, "maxTreeTasks": 3})
+    top = tasks.add("Top")
+    subtasks = [{"key": "one", "text": "One", "done-when": "x"}, {"text": "Two", "depends_on": ["one"]}]
+    (workspace / "plan.json").write_text("\ufeff" + json.dumps({"subtasks": subtasks}))
+    command = ("decompose", "--task-id", top, "--keep-parent", "--auto-lock", "--subtasks-file", "plan.json")
+    tasks(*command)
+    child = tasks.cli.json("task", *command)[0]["id"]
+    assert tasks.states() == {"Top": "waiting", "One": "ready", "Two": "waiting"}
+    assert "maxDepth" in tasks("spawn", child, "--text", "Deep", code=2).stderr
+    assert "maxTreeTasks" in tasks("spawn", top, "--text", "Many", code=2).stderr
+
+
+def test_two_thousand_tasks_are_listed_and_one_is_completed(tasks):
+    tasks.write("".join(f"- id: t{n}\n  text: Task {n}\n  depends-on: [t{n + 1}]\n" for n in range(2000)))
+    tasks("complete", "t1000")
+    assert [tasks.all()[f"t{n}"]["state"] for n in (999, 1000)] == ["ready", "done"]
