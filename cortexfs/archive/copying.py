@@ -65,8 +65,10 @@ def copy_over(source: str, target: str, *, durable: bool = False) -> None:
     """Copy so that `target` is whole or as it was, whenever this stops."""
     folder, name = os.path.split(target)
     draft = f"{folder}/.{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}.tmp"
-    os.makedirs(folder, exist_ok=True)
-    Path(draft).unlink(missing_ok=True)
+    if not os.path.isdir(folder):
+        os.makedirs(folder)
+    elif os.path.lexists(draft):
+        os.unlink(draft)
     try:
         copy_file(source, draft)
         if durable:
@@ -135,3 +137,8 @@ def flush(folder: Path) -> None:
             raise OSError(code := ctypes.get_errno(), os.strerror(code), str(folder))
     finally:
         os.close(fd)
+
+
+def is_draft(name: str) -> bool:
+    """A file that some process is in the middle of writing."""
+    return name.endswith(".tmp") and name.rpartition("/")[2].startswith(".")

@@ -19,6 +19,7 @@ from cortexfs.record.events import Event
 from cortexfs.record.inherited import INHERITED
 from cortexfs.record.pending import PendingLedger
 from cortexfs.record.tree import JOURNAL, Tree
+from cortexfs.reports.index import Index
 from cortexfs.reports.lookup import family, locate, plain, qualified
 from cortexfs.reports.spend import Buckets
 from cortexfs.reports.summaries import (
@@ -101,6 +102,8 @@ def remove(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -> Rem
             copying.remove(folder)
         tree.folder.rename(trash / tree.key)
         add_to_index(home, Summary(tree.key, 0))
+    if doomed:
+        Index(home).compact()  # Their earlier rows hold titles.
     PendingLedger(home).settle(keys)
     copying.remove(trash)
     swept = 0 if busy else snapshots.drop_unneeded(home)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from cortexfs.archive import copying
@@ -36,7 +36,8 @@ class Copy:
 
 
 class LooseMerge:
-    def __init__(self, source: Home, target: Home, trees: TreeMerge) -> None:
+    def __init__(self, source: Home, target: Home, trees: TreeMerge, *, by_hash: bool) -> None:
+        self._same = partial(_same, by_hash=by_hash)
         self._source, self._target, self._trees = source, target, trees
         self._added = {
             each.source for each in trees.new if each.relation == "new" and each.source == each.target
@@ -47,12 +48,12 @@ class LooseMerge:
         """A file that is missing here is added. One that differs is kept beside ours."""
         for name in names:
             theirs, ours = f"{self._source.root}/{name}", f"{self._target.root}/{name}"
-            if name.endswith("/") or _same(theirs, ours):
+            if name.endswith("/") or self._same(theirs, ours):
                 continue
             if not os.path.lexists(ours):
                 if not _is_copy_of_live(theirs, ours):
                     yield Copy("added", name, name)
-            elif not os.path.lexists(f"{self._target.root}/{(beside := _beside(name, theirs))}"):
+            elif not self._same(theirs, f"{self._target.root}/{(beside := _beside(name, theirs))}"):
                 yield Copy("kept_twice", name, beside)
 
     def needed_bytes(self) -> int:
@@ -74,7 +75,7 @@ class LooseMerge:
 
     def _thread_files(self) -> Iterator[Copy]:
         """Links stay behind: an agent made them, and they could lead a later write out of the Home."""
-        for name in copying.walk(str(self._source.root), inside="tmp/threads/", links=False):
+        for name in copying.walk(str(self._source.root), copying.is_draft, "tmp/threads/", links=False):
             for copy in self.unite([name]):
                 arrival = self._tree_of_thread.get(name.split("/")[2])
                 if self._is_linked(name):
@@ -131,7 +132,8 @@ def _is_copy_of_live(theirs: str, ours: str) -> bool:
     return live != ours and Path(live).is_file() and copying.digest(live) == copying.digest(theirs)
 
 
-def _same(first: str, second: str) -> bool:
+def _same(first: str, second: str, *, by_hash: bool) -> bool:
+    """Unless `by_hash`, an equal length and time of change are taken as proof."""
     try:
         one, other = os.lstat(first), os.lstat(second)
     except (FileNotFoundError, NotADirectoryError):
@@ -139,5 +141,5 @@ def _same(first: str, second: str) -> bool:
     if one.st_size != other.st_size or (os.path.isdir(second) and not os.path.islink(second)):
         return False
     # A pack keeps whole seconds only, which prove nothing.
-    exact = one.st_mtime_ns == other.st_mtime_ns and one.st_mtime_ns % 10**9
+    exact = not by_hash and one.st_mtime_ns == other.st_mtime_ns and one.st_mtime_ns % 10**9
     return bool(exact) or copying.digest(first) == copying.digest(second)

@@ -53,7 +53,7 @@ def merge_homes(
     if not dry_run:
         History(target, is_secret).commit_blocking([], "")  # Commits that wait go first.
     trees = TreeMerge(source, target)
-    loose = LooseMerge(source, target, trees)
+    loose = LooseMerge(source, target, trees, by_hash=bool(moving))
     objects = _missing_objects(source, target, trees)
     loose.copies += _bundles(source, target)
     with ExitStack() as stack:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cortexfs.archive import code, copying, dispatch
+from cortexfs.archive import code, copying, dispatch, snapshots
 from cortexfs.archive.loose import MERGED_OTHERWISE
 from cortexfs.archive.merge import merge_homes
 from cortexfs.archive.owning import owning
@@ -37,7 +37,12 @@ _STAYS = (
 )
 _MERGED = (
     *(".git", ".gitignore", "home.json", "tmp/threads", "data/meta/index", "data/meta/workspaces.json"),
-    *("data/meta/history-pending.json", *(f"data/{name}" for name in MERGED_OTHERWISE if name != "meta")),
+    *(
+        "data/meta/history-pending.json",
+        "data/meta/cleaned",
+        "data/meta/pauses.json",
+        *(f"data/{name}" for name in MERGED_OTHERWISE if name != "meta"),
+    ),
 )
 
 
@@ -165,9 +170,9 @@ def _differences(home: Home, target: Home) -> Iterator[str]:
             and len(verify_tree(target, each.target)) > len(verify_tree(home, each.source))
         ):
             yield str(ours)
-    for name in copying.walk(str(home.root), inside="data/snapshots/objects/"):
-        copy = target.root / name
-        if copy.is_file() and not copy.stat().st_size:
+    for name in snapshots.stored(home) & snapshots.stored(target):
+        if snapshots.is_sound(home, name) and not snapshots.is_sound(target, name):
+            (copy := target.snapshots / "objects" / name).unlink()  # The next attempt copies it again.
             yield str(copy)
 
 

@@ -105,7 +105,7 @@ def _add_home(archive: tarfile.TarFile, home: Home) -> int:
 
 
 def _is_left_out(name: str) -> bool:
-    return name in _LEFT_OUT or (name.endswith(".tmp") and "/." in name)
+    return name in _LEFT_OUT or copying.is_draft(name)
 
 
 def _hold(archive: tarfile.TarFile, root: str, name: str) -> tuple[tarfile.TarInfo, bytes] | None:

@@ -1,6 +1,8 @@
 """Which of the snapshot store's objects the journals still need."""
 
+import hashlib
 import re
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,6 +20,15 @@ _LOOSE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38}")
 def stored(home: Home) -> set[str]:
     """The objects' paths under `objects/`."""
     return set(filter(_LOOSE.fullmatch, copying.walk(str(home.snapshots / "objects"), links=False)))
+
+
+def is_sound(home: Home, name: str) -> bool:
+    """Whether an object's content has the hash that it is named by."""
+    try:
+        content = zlib.decompress((home.snapshots / "objects" / name).read_bytes())
+    except zlib.error:
+        return False
+    return _path(hashlib.sha1(content).hexdigest()) == name
 
 
 def needed_by(home: Home, folders: Iterable[Path], repository: Home) -> set[str]:

@@ -14,7 +14,7 @@ from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
 from cortexfs.record.inherited import INHERITED
-from cortexfs.record.tree import JOURNAL
+from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.summaries import (
     Summary,
     add_to_index,
@@ -27,6 +27,7 @@ from cortexfs.reports.summaries import (
 )
 from cortexfs.reports.tombstones import DELETED, Tombstone
 from cortexfs.reports.views import rebuild_views
+from cortexfs.threads.events import ThreadCleaned
 
 TAIL = 4096
 """The bytes at the end of two journals that are compared first."""
@@ -112,7 +113,7 @@ class TreeMerge:
         tree, damage = read_whole_lines(self._source, key)
         if damage:
             self.damage.append(f"{damage} The lines before it are merged.")
-        chain, here = chain_of(tree), self._branches(root)
+        chain, here = _work_in(tree), self._branches(root)
         deleted = [
             read_whole_lines(self._target, each)[0].state(Tombstone).lines
             for each in self.deleted.get(root, ())
@@ -129,10 +130,10 @@ class TreeMerge:
         if root not in self._chains:
             trees = {key: read_whole_lines(self._target, key) for key in self._here[root]}
             chains: dict[str, Chain] = {
-                key: [key] if damage else chain_of(tree) for key, (tree, damage) in trees.items()
+                key: [key] if damage else _work_in(tree) for key, (tree, damage) in trees.items()
             }
             if not trees and root not in self.deleted and journal_size(self._source, root):
-                chains[root] = chain_of(read_whole_lines(self._source, root)[0])  # It arrives in this merge.
+                chains[root] = _work_in(read_whole_lines(self._source, root)[0])  # It arrives in this merge.
             self._chains[root] = chains
         return self._chains[root]
 
@@ -200,13 +201,22 @@ class TreeMerge:
         return read_summary(self._target, arrival.target)
 
 
+def _work_in(tree: Tree) -> Chain:
+    """The chain without cleanup at its end: each copy of a Home cleans up, and that makes no branch."""
+    cleanups = {stamp.offset for _, stamp in tree.scan(ThreadCleaned)}
+    offsets = [offset for offset, _ in tree.raw_lines()]
+    while offsets and offsets[-1] in cleanups:
+        offsets.pop()
+    return chain_of(tree)[: len(offsets)]
+
+
 def _path(key: str) -> str:
     folder = "deleted" if key.startswith(DELETED) else "operations" if key.startswith("op_") else "sessions"
     return f"data/{folder}/{key}"
 
 
 def _is_left_behind(name: str) -> bool:
-    return name in (JOURNAL, DELETED_HERE) or name.endswith(".tmp")
+    return name in (JOURNAL, DELETED_HERE) or copying.is_draft(name)
 
 
 def _same_ending(first: str, second: str) -> bool:

@@ -71,7 +71,7 @@ def _check(home: Home, tree: Tree, damage: str | None, *, in_use: bool) -> Itera
         yield Problem(
             journal, f"{journal} ends in a torn line. It is set aside when the session is next opened."
         )
-    if broken := _broken_frames(tree):
+    if broken := broken_frames(tree):
         path = str((tree.folder / bodies.FILE).relative_to(home.root))
         message = f"{path}: {len(broken)} recorded bodies do not verify, the first at byte {broken[0]}."
         yield Problem(path, f"{message} Messages and costs are intact.")
@@ -87,8 +87,8 @@ def _check_views(home: Home, tree: Tree, indexed_size: int | None) -> Iterator[P
         yield Problem(folder, f"The views in {folder} are not current.", repairable=True)
 
 
-def _broken_frames(tree: Tree) -> list[int]:
-    frames = sorted({tuple(map(int, ref.split(":")[:3])) for ref in _references(tree)})
+def broken_frames(tree: Tree) -> list[int]:
+    frames = sorted({tuple(map(int, ref.split(":")[:3])) for ref in references(tree)})
     if not copying.size_of(path := tree.folder / bodies.FILE):
         return [offset for offset, _, _ in frames]
     broken = []
@@ -100,7 +100,7 @@ def _broken_frames(tree: Tree) -> list[int]:
     return broken
 
 
-def _references(tree: Tree) -> Iterator[BodyRef]:
+def references(tree: Tree) -> Iterator[BodyRef]:
     kinds: tuple[type[Event], ...] = (
         AttemptStarted,
         AttemptFinished,

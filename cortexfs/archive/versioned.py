@@ -75,8 +75,8 @@ class VersionedMerge:
                 Change("skipped", path, "It is a file on one side and a folder on the other.")
             )
             return
-        if INCOMING.search(path) and self._read(INCOMING.sub("", path)) == theirs.content:
-            return
+        if INCOMING.search(path) and self._afterwards(INCOMING.sub("", path)) == theirs.content:
+            return  # The source keeps beside its file what is live here.
         versions = Versions(difference.base, self._read(path), theirs.content)
         outcome = decide(
             path, self._with_shipped_base(path, versions), partial(self._combine, path), trusted=self._trusted
@@ -143,7 +143,7 @@ class VersionedMerge:
         shared = self._settle_dispatcher(theirs, ours)
         try:
             before = tasks.rows_by_id(tasks.document(self._read(path)))
-            merged = self._files[path].content if path in self._files else self._read(path)
+            merged = self._afterwards(path)
             rows = tasks.rows_by_id(tasks.document(merged))
         except (CortexError, ValueError) as error:
             self.changes.append(Change("damaged", path, f"Its tasks were not compared: {error}"))
@@ -171,7 +171,7 @@ class VersionedMerge:
     def _settle_dispatcher(self, theirs: Project, ours: Project) -> bool:
         """Whether both Homes could start the project's tasks afterwards."""
         path, me = self._relative(ours.binding_file), identity(self._target)
-        content = self._files[path].content if path in self._files else self._read(path)
+        content = self._afterwards(path)
         binding = msgspec.json.decode(content.decode("utf-8-sig"), type=Binding) if content else Binding()
         given = theirs.binding().dispatcher
         if path in self._files and (given == me or (given == HANDED_OFF and self._handoff)):
@@ -211,6 +211,9 @@ class VersionedMerge:
         if path not in self._before:
             self._before[path] = _content(self._target.root / path)
         return self._before[path]
+
+    def _afterwards(self, path: str) -> bytes | None:
+        return self._files[path].content if path in self._files else self._read(path)
 
     def _is_recordable(self, path: str, entry: Entry) -> bool:
         place = self._target.root / path

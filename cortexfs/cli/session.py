@@ -53,6 +53,8 @@ def show(
         _raw(evidence.attempt_body(cli.home, id, attempt, side))
     elif attempt:
         cli.show(cli.call(api.show_attempt, api.ByAttempt(id, attempt)), _attempt)
+    elif id.startswith("op_"):
+        cli.show(cli.call(api.list_attempts, ById(id)), _attempts)
     else:
         cli.show(cli.call(api.show_session, ById(id)), lambda found: _session(found, full))
 
@@ -137,22 +139,23 @@ def _session(found: evidence.SessionDetail, full: bool) -> None:
     )
     for message in found.messages:
         _message(message, found.agent, full)
-    if found.attempts:
-        echo()
-        table(
-            ["attempt", "when", "model", "status", "cost", "error"],
-            (
-                [
-                    each.number,
-                    local_time(each.started_at),
-                    each.model,
-                    each.status,
-                    usd(each.cost_usd),
-                    each.error or "",
-                ]
-                for each in found.attempts
-            ),
-        )
+    echo()
+    _attempts(found.attempts)
+
+
+def _attempts(attempts: list[evidence.AttemptRow]) -> None:
+    rows = (
+        [
+            each.number,
+            local_time(each.started_at),
+            each.model,
+            each.status,
+            usd(each.cost_usd),
+            each.error or "",
+        ]
+        for each in attempts
+    )
+    table(["attempt", "when", "model", "status", "cost", "error"], rows, empty="No model was called.")
 
 
 def _message(message: Message, agent: str, full: bool) -> None:

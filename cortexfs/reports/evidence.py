@@ -83,6 +83,11 @@ def show_session(home: Home, id: str) -> SessionDetail:
     return SessionDetail(**msgspec.structs.asdict(view), messages=messages, tools=tools, attempts=attempts)
 
 
+def list_attempts(home: Home, id: str) -> list[AttemptRow]:
+    """Of a session, or of an operation: the calls of a command that ran under `cortexfs record`."""
+    return [row for row, _, _ in _attempts(find(home, id), plain(id))]
+
+
 def show_attempt(home: Home, session_id: str, attempt: str) -> AttemptDetail:
     """`attempt` is an id, or a number among the session's attempts."""
     tree = find(home, session_id)

@@ -52,7 +52,11 @@ class Index:
         self._add_aliases(aliases)
         # Compacting each time the log has doubled keeps the work per row constant.
         if _append(self._log, rows, durable=True) > max(SMALLEST_LOG_TO_COMPACT, 2 * self._compacted_size()):
-            self._write_log(reversed([row for _, row in self.rows()]))
+            self.compact()
+
+    def compact(self) -> None:
+        """Drop the rows that later ones have replaced."""
+        self._write_log(reversed([row for _, row in self.rows()]))
 
     def replace(self, rows: Iterable[bytes], aliases: Iterable[Alias]) -> None:
         """Write the whole index, oldest row first. It counts as missing until it is complete."""

@@ -13,12 +13,13 @@ from cortexfs.home.paths import Home
 from cortexfs.record.events import Reducer
 from cortexfs.record.ids import root_of
 from cortexfs.record.pending import PendingLedger
+from cortexfs.record.store import folder_of
 from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.index import Index
 from cortexfs.reports.summaries import Summary, read_summary, summaries
 from cortexfs.sessions.state import Sessions
 
-_ID = re.compile(r"((?:ses|run|ctx|thr)_[0-9a-f]+)(?:\.([0-9a-f]+))?")
+_ID = re.compile(r"((?:ses|run|ctx|thr|op)_[0-9a-f]+)(?:\.([0-9a-f]+))?")
 _KINDS = {"ses": "session", "run": "run", "ctx": "delegation", "thr": "thread"}
 
 
@@ -33,11 +34,11 @@ def qualified(id: str, key: str) -> str:
 
 
 def find(home: Home, id: str, *reducers: type[Reducer]) -> Tree:
-    return Tree.read(home.sessions / locate(home, id), *reducers)
+    return Tree.read(folder_of(home, locate(home, id)), *reducers)
 
 
 def locate(home: Home, id: str) -> str:
-    """The key of the tree that holds this session, run, delegation or thread."""
+    """The key of the tree that holds this session, run, delegation, thread or operation."""
     match = _ID.fullmatch(id)
     name, branch = match.groups() if match else ("", None)
     keys = _thread_keys(home, name) if name.startswith("thr_") else _keys_in_family(home, name)
@@ -69,7 +70,7 @@ def family(home: Home, root: str) -> list[str]:
 
 
 def _keys_in_family(home: Home, name: str) -> list[str]:
-    root = root_of(name)
+    root = name if name.startswith("op_") else root_of(name)
     keys = family(home, root) if root else []
     return keys if len(keys) < 2 or name == root else [key for key in keys if _holds(home, key, name)]
 
@@ -97,4 +98,4 @@ def _with_thread(candidates: Iterable[Summary], name: str) -> list[str]:
 
 
 def _present(home: Home, keys: Iterable[str]) -> list[str]:
-    return [key for key in dict.fromkeys(keys) if (home.sessions / key / JOURNAL).exists()]
+    return [key for key in dict.fromkeys(keys) if (folder_of(home, key) / JOURNAL).exists()]

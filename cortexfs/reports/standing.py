@@ -55,6 +55,8 @@ def thread_standing(tree: Tree, thread: Thread) -> Standing:
     if thread.ending:
         return Standing(thread.ending.status, thread.ending.reason)
     owner = tree.state(Sessions).runs[thread.run].started.owner
+    if thread.parked:
+        return Standing("waiting", None, owner, thread.parked)
     if thread.status == "waiting" and (wait := thread.round.wait):
         return Standing("waiting", None, owner, WAITING_FOR_PERSON if wait.question else "children")
     return _active(tree, owner, thread.run, thread.session)

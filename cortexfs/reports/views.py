@@ -135,7 +135,7 @@ def write_views(home: Home, tree: Tree, presence: Presence, since: int = 0) -> N
     for id, offset in activity.inboxes.items():
         if offset >= since:
             _write_inbox(home, tree, id)
-    replace_file(tree.folder / TRANSCRIPT, transcript(tree), durable=False, mode=0o444)
+    replace_file(tree.folder / TRANSCRIPT, transcript(tree), durable=False, mode=0o400)
     _write_json(tree.folder / f"{tree.root}.json", views.session(tree.root))
 
 
@@ -152,7 +152,7 @@ def _write_inbox(home: Home, tree: Tree, session: str) -> None:
 
 
 def _write_json(path: Path, view: object) -> None:
-    replace_file(path, to_json(view, indent=2) + b"\n", durable=False, mode=0o444)
+    replace_file(path, to_json(view, indent=2) + b"\n", durable=False, mode=0o400)
 
 
 def rebuild_views(home: Home, key: str) -> None:

@@ -52,6 +52,12 @@ def show_session(home: Home, request: ById) -> evidence.SessionDetail:
     return evidence.show_session(home, request.id)
 
 
+@direct("GET", "/v1/sessions/{id}/attempts")
+def list_attempts(home: Home, request: ById) -> list[evidence.AttemptRow]:
+    """List the requests to a model that a session, or a recorded command, made."""
+    return evidence.list_attempts(home, request.id)
+
+
 @direct("GET", "/v1/sessions/{id}/attempts/{attempt}")
 def show_attempt(home: Home, request: ByAttempt) -> evidence.AttemptDetail:
     """Read one attempt, by id or number, with its request and response as they went over the wire."""

@@ -1,0 +1,178 @@
+import json
+import re
+import shutil
+import sys
+
+from cortexfs.home.model import to_json
+from cortexfs.reports.events import RunEvents
+from tests.support.cli import wait_until
+from tests.support.model_server import Call, Reply
+from tests.support.relay import calls_paid, write_artifact
+
+
+def test_a_thread_leaves_a_readable_record(pair, model_server, home):
+    model_server.script(write_artifact("draft\n"), "wrote it", "# Not yet\x1b[2J", "again", "[APPROVED]")
+    events = pair.events("thread", "run", "pair", "write a poem")
+    result = events[-1]
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+    assert (events[0]["type"], result["type"], result["recording"]) == ("run_started", "result", "complete")
+    assert {"thread_started", "tool_finished", "step_finished", "thread_finished"} <= {
+        e["type"] for e in events
+    }
+
+    status = pair.json("thread", "status", result["threadId"])
+    assert [step["agent"] for step in status["steps"]] == ["writer", "critic"] * 2
+    assert [step["costUsd"] for step in status["steps"]] == [0.0009, 0.00045, 0.00045, 0.00045]
+    assert (status["stopReason"], status["totalCostUsd"]) == ("converged", 0.00225)
+    assert [row["id"] for row in pair.json("thread", "list")] == [result["threadId"]]
+
+    folder = home.sessions / result["sessionId"]
+    size = (folder / "journal.jsonl").stat().st_size
+    view = json.loads((folder / f"{result['threadId']}.json").read_text())
+    assert (view["journalOffset"], view["steps"]) == (size, status["steps"])
+    assert str(home.root) not in view["artifactPath"]
+    child = json.loads((folder / f"{status['steps'][0]['sessionId']}.json").read_text())
+    assert (child["agent"], child["delegations"][0]["output"]) == ("writer", "wrote it")
+    transcript = (folder / "transcript.md").read_text()
+    assert "\n    # Not yet" in transcript
+    assert "\x1b" not in transcript
+
+    resumed = RunEvents(home, result["runId"], after=3).read()
+    assert json.loads(to_json(resumed)) == events[3:]
+
+
+def test_a_killed_run_reads_as_interrupted_and_its_cost_as_unknown(pair, model_server):
+    model_server.script("done", Reply("", broken="hang"))
+    process = pair.start("thread", "run", "pair", "x")
+    model_server.wait_for(2)
+    (row,) = pair.json("thread", "list")
+    assert (row["status"], row["active"]) == ("running", "critic")
+    wait_until(lambda: list(pair.home.sessions.glob("*/transcript.md")))
+    process.kill()
+    process.wait()
+
+    status = pair.json("thread", "status", row["id"])
+    assert (status["status"], status["stopReason"]) == ("failed", "interrupted")
+    assert [step["status"] for step in status["steps"]] == ["completed", "interrupted"]
+    assert pair.json("session", "list")[0]["stopReason"] == "interrupted"
+    stats = pair.json("stats", "--run", row["runId"])
+    assert (stats["accounting"]["usd"]["total"], stats["knownUsd"], stats["recording"]) == (
+        None,
+        0.00045,
+        "partial",
+    )
+    assert "$0.0004+?" in pair("stats").stdout.replace("$0.0005", "$0.0004")
+    assert RunEvents(pair.home, row["runId"]).read()[-1]["stopReason"] == "interrupted"
+
+
+def test_the_index_is_only_a_view_and_damage_stays_in_its_tree(pair, home):
+    first = pair.events("thread", "run", "pair", "one")[-1]
+    second = pair.events("send", "two")[-1]
+    sessions, stats = pair.json("session", "list"), pair.json("stats")
+    assert [row["id"] for row in sessions] == [second["sessionId"], first["sessionId"]]
+
+    shutil.rmtree(home.index)
+    assert (pair.json("session", "list"), pair.json("stats")) == (sessions, stats)
+    assert pair.json("thread", "status", first["threadId"])["status"] == "completed"
+
+    journal = home.sessions / second["sessionId"] / "journal.jsonl"
+    journal.write_bytes(journal.read_bytes().replace(b"APPROVED", b"REJECTED"))
+    assert {row["status"] for row in pair.json("session", "list")} == {"damaged", "completed"}
+    assert "does not match its hash" in pair("stats").stderr
+    assert "line" in pair("session", "show", second["sessionId"], code=2).stderr
+
+
+def test_every_request_can_be_printed_back_byte_for_byte(pair, model_server, workspace):
+    (workspace / "notes.txt").write_text('naïve "quoted" Needle\n')
+    model_server.script(Call("Read", {"file_path": "notes.txt"}), "read it")
+    session = pair.events("send", "look")[-1]["sessionId"]
+    for number, request in enumerate(model_server.requests, 1):
+        assert (
+            pair("session", "show", session, "--attempt", number, "--request").stdout.encode() == request.raw
+        )
+    shown = pair.json("session", "show", session)
+    assert [message["role"] for message in shown["messages"]] == ["user", "assistant", "tool", "assistant"]
+    assert "Needle" in pair("session", "show", session, "--tool", shown["tools"][0]["callId"]).stdout
+    assert "read it" in pair("session", "show", session).stdout
+    assert "Prices" in pair("session", "show", session, "--attempt", shown["attempts"][1]["id"]).stdout
+    assert "no attempt 3" in pair("session", "show", session, "--attempt", 3, code=2).stderr
+
+    (match,) = pair.json("session", "search", 'NAÏVE "quoted" needle')
+    assert (match["sessionId"], match["role"]) == (session, "tool")
+    assert pair.json("session", "search", "journalOffset") == []
+
+
+def test_spend_is_split_by_step_agent_and_session_and_never_counted_twice(pair, model_server):
+    pair.define("agents", "writer", {"tools": ["Agent"]})
+    task = Call("task", {"description": "help", "prompt": "help", "subagent_type": "critic"})
+    model_server.script(task, "helped", "written", "[APPROVED]")
+    result = pair.events("thread", "run", "pair", "x")[-1]
+    stats = pair.json("stats", "--run", result["runId"])
+    assert stats["accounting"] == result["accounting"] == pair.json("stats")["accounting"]
+    assert [calls_paid(step) for step in stats["byStep"]] == [3, 1]
+    assert [calls_paid(session) for session in stats["bySession"]] == [2, 1, 1]
+    assert {share["name"]: calls_paid(share) for share in stats["byAgent"]} == {"writer": 2, "critic": 2}
+    assert "TIMELINE" in pair("stats", "--run", result["threadId"]).stdout
+    assert [share["name"] for share in pair.json("stats", "--since", "1h")["byProject"]] == ["workspace"]
+
+
+def test_a_comparison_names_what_differed(pair, workspace):
+    experiment = {"version": 1, "label": "no-pruning", "overrides": {"compaction": {"prune": False}}}
+    (workspace / "experiment.json").write_text(json.dumps(experiment))
+    first = pair.events("send", "hello")[-1]
+    second = pair.events("send", "hello", "--continue", "--experiment", "experiment.json")[-1]
+    compared = pair.json("stats", "--compare", first["runId"], second["runId"])
+    differences = {each["path"]: (each["a"], each["b"]) for each in compared["configuration"]}
+    assert differences == {"experiment": (None, "no-pruning"), "settings.compaction.prune": (True, False)}
+    assert (compared["sameMessage"], compared["sameContext"]) == (True, False)
+    assert "different histories" in pair("stats", "--compare", first["runId"], second["runId"]).stdout
+    assert pair.json("thread", "status", second["threadId"])["totalCostUsd"] == 0.00045
+
+
+def test_pending_mail_shows_in_the_inbox_until_it_is_read(pair, model_server, home):
+    session = pair.events("send", "hello")[-1]["sessionId"]
+    pair("session", "steer", session, "mind the tests")
+    (item,) = (home.inbox / session).iterdir()
+    assert json.loads(item.read_text())["text"] == "mind the tests"
+    pair("send", "go on", "--session", session)
+    assert "mind the tests" in model_server.requests[-1].text
+    assert not item.exists()
+
+
+def test_an_unknown_id_gets_one_clear_error(pair):
+    for command in (
+        ["session", "show", "../x"],
+        ["thread", "status", "thr_00000000"],
+        ["stats", "--run", ""],
+    ):
+        assert "There is no" in pair(*command, code=2).stderr
+
+
+def test_a_recorded_command_counts_and_can_be_read(pair, model_server):
+    call = """if True:
+        import os, urllib.request as web
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+        web.urlopen(web.Request(url, b'{"model": "m", "messages": []}', headers)).read()
+    """
+    id = re.search(r"op_\w+", pair("record", "--", sys.executable, "-c", call).stderr)[0]
+    assert len(pair.json("session", "show", id)) == pair.json("stats")["accounting"]["calls"] == 1
+    assert (
+        pair("session", "show", id, "--attempt", 1, "--request").stdout.encode()
+        == model_server.requests[0].raw
+    )
+
+
+def test_the_server_reads_and_deletes_sessions(pair, model_server):
+    done = pair.events("send", "hello")[-1]["sessionId"]
+    server = pair.serve()
+    model_server.script(Reply("", broken="hang"))
+    busy = server.post("/v1/runs", {"message": "wait", "workspace": str(pair.workspace)})["sessionId"]
+    model_server.wait_for(2)
+    assert [row["status"] for row in server.get("/v1/sessions")] == ["running", "completed"]
+    assert server.get(f"/v1/sessions/{done}/attempts/1")["request"].encode() == model_server.requests[0].raw
+    assert "Cancel it first" in pair("session", "delete", busy, code=2).stderr
+    pair("session", "delete", done)
+    pair("session", "cancel", busy)
+    assert [row["status"] for row in server.get("/v1/sessions")] == ["cancelled"]
+    assert server.get("/v1/stats?since=2020-01-01T00:00:00Z")["accounting"]["calls"] == 2
