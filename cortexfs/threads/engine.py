@@ -119,7 +119,7 @@ class Engine:
 
     async def resume(self, run: Run, id: str, hooks: Sequence[Hooks] = ()) -> Outcome:
         thread = run.tree.state(Threads)[id]
-        await isolation.mend_worktree(self._services, run, thread.created.workspace)
+        await isolation.require_workspace(self._services, run, thread.created.workspace)
         job = Job(self._services, run, thread)
         run.tree.commit(ev.ThreadResumed(id, run.id))
         job.refresh()
@@ -146,7 +146,7 @@ class Engine:
         template, thread = self.addable(run.tree, id, agent), run.tree.state(Threads)[id]
         capped = template.max_total_cost_usd is not None
         self._services.check(run, plans.solo(template.agents[template.entry.agent]), capped=capped)
-        await isolation.mend_worktree(self._services, run, thread.created.workspace)
+        await isolation.require_workspace(self._services, run, thread.created.workspace)
         path = thread.artifact_path or artifact_path(self._services.home, id)
         run.tree.commit(
             ev.AgentAdded(id, run.id, template.entry.agent, keep(run.tree, template), message, path)
@@ -160,6 +160,8 @@ class Engine:
             raise ConflictError(
                 f"{id} is {thread.status}, so no step would read this. Use `thread add {id} AGENT`."
             )
+        if not text.strip():
+            raise CortexError("The reply is empty.")
         wait = thread.round.wait
         if wait and wait.question is not None and thread.round.decision is None:
             tree.commit(ev.PersonDecided(id, read_decision(text)))

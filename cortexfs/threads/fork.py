@@ -12,6 +12,7 @@ from cortexfs.record.conversation import Conversations, HistoryInherited
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_id_in
 from cortexfs.record.kept import recall
+from cortexfs.record.lines import hash_of
 from cortexfs.record.tree import Tree
 from cortexfs.sessions import inbox
 from cortexfs.sessions.events import MailQueued, SessionCreated
@@ -41,7 +42,7 @@ class History:
 class ForkPoint:
     source: ev.ThreadCreated
     head: str
-    """The last line of the source's journal."""
+    """The line of the source's journal at which the step started."""
     template: Template
     """The version that the step ran under."""
     move: ev.Move
@@ -81,7 +82,7 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
     origin = ev.Origin(id, tree.root, number)
     return ForkPoint(
         thread.created,
-        tree.head.decode(),
+        hash_of(next(tree.raw_lines(offset))[1]).decode(),
         recall(tree, thread.definition, Template),
         thread.round.move,
         ev.Inheritance(origin, thread.counts, thread.approved, handover=thread.round.handover),

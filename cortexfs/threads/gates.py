@@ -5,15 +5,15 @@ from cortexfs.threads.job import Job
 from cortexfs.threads.notices import read_decision
 from cortexfs.threads.transitions import RunCommand
 from cortexfs.tools.base import Person, Question
+from cortexfs.tools.confinement import confinement_for
+from cortexfs.tools.sandbox import run_confined
+from cortexfs.tools.toolbox import shorten
 
 SHOWN_OUTPUT = 20_000
 
 
 async def run_check(job: Job, wanted: RunCommand) -> None:
     """The command runs the agents' code, so it is confined as their own commands are."""
-    from cortexfs.tools.confinement import confinement_for
-    from cortexfs.tools.sandbox import run_confined
-
     library, site, processes = job.run.config.current, job.site, job.services.processes
     folder = site.workspace or job.services.home.thread_folders / job.thread.id
     confinement = confinement_for(site, library.settings, library.workspace_settings(site.project or folder))
@@ -30,7 +30,7 @@ async def run_check(job: Job, wanted: RunCommand) -> None:
         )
     finally:
         await processes.end(job.thread.id)
-    output = _ends(job.tree.secrets.mask(finished.stdout + finished.stderr))
+    output = shorten(job.tree.secrets.mask(finished.stdout + finished.stderr), SHOWN_OUTPUT)
     check = Check(wanted.command, None if finished.timed_out else finished.code, output)
     job.tree.commit(CheckRun(job.thread.id, check))
 
@@ -40,10 +40,3 @@ async def ask_approval(job: Job, person: Person, prompt: str) -> None:
     answer = await person.ask(Question("question", text, ("approve", "reject")))
     if job.thread.round.decision is None:
         job.tree.commit(PersonDecided(job.thread.id, read_decision(answer.text)))
-
-
-def _ends(output: str) -> str:
-    if len(output) <= SHOWN_OUTPUT:
-        return output
-    head, tail = SHOWN_OUTPUT // 4, SHOWN_OUTPUT * 3 // 4
-    return f"{output[:head]}\n[{len(output) - SHOWN_OUTPUT} characters left out]\n{output[-tail:]}"

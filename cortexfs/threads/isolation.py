@@ -21,12 +21,14 @@ async def enter_worktree(
     return made
 
 
-async def mend_worktree(services: Services, run: Run, workspace: WorkspaceRef | None) -> None:
-    """Make a recorded worktree usable again, as after the Home has moved."""
+async def require_workspace(services: Services, run: Run, workspace: WorkspaceRef | None) -> None:
+    """Raise if a recorded workspace is gone. A worktree is first made usable again, as after a move."""
     if workspace and workspace.worktree:
         await Worktrees(services.home, services.workspaces).ensure(
             workspace, *_supplies(services, run, workspace)
         )
+    if workspace:
+        services.workspaces.path(workspace)
 
 
 def _supplies(services: Services, run: Run, workspace: WorkspaceRef) -> tuple[tuple[str, ...], Setup | None]:

@@ -34,6 +34,8 @@ from cortexfs.workspaces.listing import SnapshotError
 from cortexfs.workspaces.refs import Workspaces
 from cortexfs.workspaces.snapshots import Snapshots
 
+SET_ASIDE = "artifact-before-"
+
 
 @dataclass(frozen=True)
 class Services:
@@ -140,11 +142,22 @@ class Job:
         self.template = today
 
     def restore_artifact(self) -> None:
-        """Bring the file back from the record after a cleanup, or in a Home that came without `tmp/`."""
-        if self.artifact and not self.artifact.exists():
-            write_artifact(self.artifact, self.versions.text(self.thread.artifact))
+        """Bring the file back from the record: after a cleanup, or when another copy has had its place."""
         for folder in self.site.write:
             folder.mkdir(parents=True, exist_ok=True)
+        path, recorded = self.artifact, self.versions.text(self.thread.artifact)
+        if path is None:
+            return
+        if path.exists() and self._may_be_anothers(path) and not read_artifact(path).startswith(recorded):
+            aside = path.rename(path.with_name(f"{SET_ASIDE}{self.run.id}.md"))
+            self.warn(f"The artifact belonged to another copy of this thread. It is kept as {aside.name}.")
+        if not path.exists():
+            write_artifact(path, recorded)
+
+    def _may_be_anothers(self, path: Path) -> bool:
+        """Copies of a thread that went on in different Homes share one folder once those are merged."""
+        branched = self.tree.key != self.tree.root or any(path.parent.glob(f"{SET_ASIDE}*"))
+        return branched and not self.thread.is_manager
 
     def record_artifact(self, path: Path | None, latest: str | None) -> str | None:
         return self.versions.record(self.tree, read_artifact(path), latest) if path else None

@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from cortexfs.config.definitions import Agent, Endpoint, Template
 from cortexfs.threads.events import Handover, Move
 from cortexfs.threads.transitions import convergence_after
+from cortexfs.tools.toolbox import shorten
+
+SHOWN_FILES = 20_000
+SHOWN_DIFF = 100_000
+"""Characters. A generated folder must not fill the next agent's context."""
 
 _TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<open>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
 
@@ -101,7 +106,7 @@ def _body(text: str, scene: Scene, *, continues: bool) -> str:
     first = scene.handover.output is None
     request = _section("Request", scene.message)
     previous = "" if continues else _section("Output of the previous step", scene.handover.output or "")
-    files = "\n".join(f"- {path}" for path in scene.handover.modified)
+    files = shorten("\n".join(f"- {path}" for path in scene.handover.modified), SHOWN_FILES)
     later = request if "previousOutput" in used or not previous else f"{request}\n\n{previous}"
     body = render(
         text,
@@ -111,7 +116,9 @@ def _body(text: str, scene: Scene, *, continues: bool) -> str:
             "previousOutput": scene.handover.output or "",
             "artifactPath": scene.artifact,
             "modifiedFiles": files,
-            "modifiedFilesWithDiff": f"{files}\n\n{_fenced(scene.diff)}" if scene.diff else files,
+            "modifiedFilesWithDiff": f"{files}\n\n{_fenced(shorten(scene.diff, SHOWN_DIFF))}"
+            if scene.diff
+            else files,
             "currentDateTime": scene.now,
         },
     )

@@ -11,15 +11,18 @@ from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import Outcome
 from cortexfs.threads.events import Ending, ThreadCleaned, ThreadEnded, ThreadParked
 from cortexfs.threads.state import Thread, Threads
+from cortexfs.threads.waking import can_work
 
 KEPT_FOR = timedelta(days=7)
 KEPT_WITHOUT_FOLDER_FOR = timedelta(hours=24)
 
 
 def interrupt(tree: Tree, run: str, outcome: Outcome) -> list[Event]:
-    """The events for the threads that were running when the run's owner died. Waiting ones go on waiting."""
-    running = [thread for thread in tree.state(Threads) if thread.run == run and thread.status == "running"]
-    return [cut_off(thread, outcome) for thread in running]
+    """The events for the threads that were at work, or whose children were, when the run's owner died."""
+    open_ = (
+        thread for thread in tree.state(Threads) if thread.run == run and not (thread.ending or thread.parked)
+    )
+    return [cut_off(thread, outcome) for thread in open_ if can_work(tree, thread)]
 
 
 def cut_off(thread: Thread, outcome: Outcome, snapshot: str | None = None) -> Event:

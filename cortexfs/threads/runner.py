@@ -18,7 +18,7 @@ from cortexfs.threads.notices import queued, rehydration, reported
 from cortexfs.threads.recovery import cut_off
 from cortexfs.threads.state import Addition, Thread
 from cortexfs.threads.steps import Steps
-from cortexfs.threads.waking import collect_news, wait_is_over
+from cortexfs.threads.waking import can_work, collect_news, wait_is_over
 
 
 class Runner:
@@ -54,6 +54,9 @@ class Runner:
             await self._cut_off(
                 job.run.stop or (CANCELLED if cancelled else Outcome.of_error(error)), report=not job.run.stop
             )
+        except Exception as error:
+            await self._cut_off(Outcome.of_error(CortexError(f"An internal error: {error!r}")), report=False)
+            raise
         finally:
             del self._active[thread.id]
             await self.children.stop()
@@ -228,7 +231,7 @@ class Runner:
         """With `report`, the parent thread is told, and does not take this one up again by itself."""
         job, thread = self.job, self._thread
         await (self.children.cancel_all() if outcome.status == "cancelled" else self.children.stop())
-        if thread.ending or (thread.status == "waiting" and outcome.status != "cancelled"):
+        if thread.ending or not (outcome.status == "cancelled" or can_work(job.tree, thread)):
             return
         event = cut_off(thread, outcome, await job.snapshot() if thread.changes.opened else None)
         told = (

@@ -171,6 +171,8 @@ def holds(condition: Condition, result: Contribution) -> bool:
 def _covers(sources: Sequence[Endpoint], at: Sequence[Endpoint]) -> bool:
     if len(sources) != len(at):
         return False
+    if len(at) == 1:
+        return sources[0].agent == at[0].agent and sources[0].stage in (None, at[0].stage)
     left = list(at)
     # Sources that name a stage choose first, since a bare agent matches any.
     for source in sorted(sources, key=lambda source: source.stage is None):

@@ -92,6 +92,8 @@ def test_children_that_were_killed_with_their_parent_resume_with_it(team):
     wait_until(lambda: team.status(id)["status"] == "waiting")
     process.kill()
     process.wait()
+    team.cortexfs("doctor", "--repair", code=None)
+    assert team.status(id)["stopReason"] == "interrupted"
     assert team.resume(id)["text"] == "all done"
     assert team.heard["lead"][-1].prompt.count("result one") == 1
 

@@ -7,9 +7,8 @@ import pytest
 
 from cortexfs.runtime import cleanup
 from cortexfs.runtime.runtime import Runtime
-from tests.support.cli import wait_until
 from tests.support.model_server import Call
-from tests.threads.team import Hold, append, artifact_in, edge, git, result_of, write
+from tests.threads.team import Hold, append, artifact_in, edge, result_of, write
 
 
 def edited_during_the_first_step(team, edit):
@@ -20,8 +19,7 @@ def edited_during_the_first_step(team, edit):
     process, _ = team.start()
     hold.wait()
     edit()
-    team.cortexfs.define("agents", "witness", {})
-    wait_until(lambda: git(team.home.root, "ls-files", "*witness.json"))
+    assert any("Reloaded" in line for line in process.stdout)
     hold.released.set()
     return result_of(process)
 
@@ -132,3 +130,16 @@ async def test_cleanup_removes_an_old_threads_folder_and_list_entry_and_nothing_
     assert await listed_after(8) == []
     assert not (team.home.thread_folders / id).exists()
     assert (team.path(id), (workspace / "kept.txt").read_text()) == (["worker"], "work")
+
+
+def test_each_message_is_a_default_thread_with_its_own_cost_that_can_take_an_agent(team):
+    team.agent("main", "first", "second", directive="Be brief.")
+    team.agent("critic", "criticised")
+    team.cortexfs("send", "One")
+    result = team.cortexfs.events("send", "Two", "--continue")[-1]
+    assert team.heard["main"][1].texts("user") == ["Be brief.\n\nOne", "Two"]
+    status = team.status(result)
+    assert (status["templateName"], status["totalCostUsd"]) == ("default", 0.00045)
+    team.cortexfs("thread", "add", result["threadId"], "critic")
+    assert team.path(result) == ["main", "critic"]
+    assert "second" in team.heard["critic"][0].prompt
