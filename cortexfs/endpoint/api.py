@@ -16,7 +16,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 from cortexfs.backends.port import App
 from cortexfs.endpoint.failure import Failure, status_of
 from cortexfs.endpoint.openapi import document
-from cortexfs.endpoint.route import Route, Signature
+from cortexfs.endpoint.route import Download, Route, Signature
 from cortexfs.errors import CortexError
 from cortexfs.home.model import to_json
 
@@ -79,6 +79,11 @@ async def _answer(route: Route, port: "OwnerPort", request: Request) -> Response
         result = await route.handle(await _decode(route.signature, request))
     except OSError as error:
         raise HTTPException(500, str(error)) from error
+    except ClientDisconnect as error:
+        raise HTTPException(400, "the body was cut short.") from error
+    if isinstance(result, Download):
+        headers = _DATA_HEADERS | {"content-disposition": f'attachment; filename="{result.name}"'}
+        return StreamingResponse(result.chunks, 200, headers, result.media_type)
     if route.signature.streamed is None:
         return _json(result)
     return StreamingResponse(_frames(result, port.closing), 200, _DATA_HEADERS, "text/event-stream")
@@ -93,9 +98,11 @@ async def _decode(signature: Signature, request: Request) -> Any:
     if signature.streamed is not None and "last-event-id" in request.headers:
         given["after"] = request.headers["last-event-id"]
     # A misspelt `maxCost` must not start a run without a cap.
-    known = signature.request.__struct_encode_fields__
+    known = [name for name in signature.request.__struct_encode_fields__ if name != "body"]
     if unknown := [name for name in given if name not in known]:
         raise CortexError(f"Unknown field {unknown[0]!r}. This route takes: {', '.join(known) or 'none'}.")
+    if signature.uploads:
+        given["body"] = request.stream()
     try:
         return msgspec.convert(given | request.path_params, signature.request, strict=signature.has_body)
     except msgspec.ValidationError as error:

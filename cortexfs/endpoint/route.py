@@ -1,10 +1,28 @@
 """What the port is handed to serve, described without the web stack."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
+from cortexfs.home.model import Model
+
 Method = Literal["GET", "POST", "PUT", "DELETE"]
+
+
+@dataclass(frozen=True)
+class Download:
+    """A result that is sent as a file while it is made."""
+
+    name: str
+    media_type: str
+    chunks: Iterator[bytes]
+
+
+class Upload(Model, frozen=True, kw_only=True):
+    """A request whose body is a file. Its other fields come from the query."""
+
+    body: Any = None
+    """A `Path` in the caller's own process, and an async iterator of bytes when it came over HTTP."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +42,12 @@ class Signature:
 
     @property
     def has_body(self) -> bool:
-        return self.method in ("POST", "PUT")
+        """Whether the request's fields come as JSON."""
+        return self.method in ("POST", "PUT") and not self.uploads
+
+    @property
+    def uploads(self) -> bool:
+        return issubclass(self.request, Upload)
 
     @property
     def streamed(self) -> Any | None:

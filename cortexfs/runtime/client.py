@@ -5,13 +5,14 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
 from cortexfs.endpoint.failure import Failure
-from cortexfs.endpoint.route import Signature
+from cortexfs.endpoint.route import Signature, Upload
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.lock import Owner, read_owner
 from cortexfs.home.paths import Home
@@ -86,6 +87,9 @@ class Client:
     async def _exchange(self, signature: Signature, request: object) -> AsyncIterator["ClientResponse"]:
         import aiohttp
 
+        file = None
+        if isinstance(request, Upload):
+            file, request = request.body, msgspec.structs.replace(request, body=None)
         path, fields = _place(signature.path, msgspec.to_builtins(request))
         query = {name: str(value) for name, value in fields.items() if value is not None}
         silence = SILENCE_SECONDS if signature.streamed else None
@@ -94,7 +98,7 @@ class Client:
                 signature.method,
                 self.url + path,
                 params=None if signature.has_body else query,
-                data=msgspec.json.encode(fields) if signature.has_body else None,
+                data=msgspec.json.encode(fields) if signature.has_body else file and _blocks(file),
                 headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=STARTING_SECONDS, sock_read=silence),
@@ -110,6 +114,12 @@ class Client:
             return msgspec.json.decode(body, type=Failure).to_error(status)
         except msgspec.DecodeError:
             return CortexError(f"{self.url} answered with status {status}. Its log may say why.")
+
+
+async def _blocks(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            yield block
 
 
 def _place(path: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
