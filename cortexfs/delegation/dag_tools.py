@@ -88,7 +88,7 @@ class DagTools:
         return await self._read(NoArguments(), context)
 
     async def _ended(self, execution: Execution) -> None:
-        owner = self._launcher.driver.assignment(execution.record.created.parent)
+        owner = self._launcher.driver.assignment(execution.parent)
         if execution.terms.dag_node and owner and not owner.run.stop:
             self._promote(owner)
 

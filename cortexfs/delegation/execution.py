@@ -31,6 +31,10 @@ class Execution:
     def session(self) -> str:
         return self.record.created.session
 
+    @property
+    def parent(self) -> str:
+        return self.record.created.parent
+
     async def result(self) -> DelegationEnded:
         """Wait for the end. Giving up on this does not cancel the delegation."""
         await self.finished.wait()

@@ -1,8 +1,8 @@
-"""The only way to start a child session, and the owner of every delegation that is alive."""
+"""The only way to start a child session."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from cortexfs.delegation.events import STEP, DelegationRevived, DelegationStarte
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.isolation import Isolation
 from cortexfs.delegation.request import Alongside, Launch, Surroundings
+from cortexfs.delegation.roster import Roster
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.record.events import Event
@@ -25,7 +26,6 @@ from cortexfs.sessions import inbox
 from cortexfs.sessions.assignment import Assignment
 from cortexfs.sessions.clock import Clock
 from cortexfs.sessions.drive import Driver
-from cortexfs.sessions.events import Outcome
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.slots import Seat
 from cortexfs.sessions.state import Inboxes
@@ -45,9 +45,8 @@ class Launcher:
         """Each gives the tools that its feature offers a session about to be driven."""
         self.observers: list[Callable[[Execution], Awaitable[None]]] = []
         """Each hears of every ending, while the parent still counts the delegation as at work."""
-        self.alive: dict[str, Execution] = {}
-        """Delegations by id, until they have drained. Later questions go to the journal."""
-        self._children: dict[str, dict[str, Execution]] = {}
+        self._roster = Roster(driver)
+        self.alive = self._roster.alive
 
     def check(self, agent: Agent, profile: Profile, *, capped: bool = False) -> None:
         """Refuse, before any money is spent, what could never run or never be held to its cap."""
@@ -124,13 +123,15 @@ class Launcher:
         executions = [each for id in delegations if (each := self.alive.get(id)) and not each.outcome]
         if not executions:
             return False
-        self._stop(executions, endings.cancelled("It was cancelled.", quiet=by_parent))
+        self._roster.stop(executions, endings.cancelled("It was cancelled.", quiet=by_parent))
         await tree.sync()
         return True
 
     async def stop_run(self, run: Run) -> None:
         """End whatever the run still has alive, and wait until it is gone."""
-        await self._end_all(run, [each for each in self.alive.values() if each.assignment.run is run])
+        await self._roster.stop_and_drain(
+            run, [each for each in self.alive.values() if each.assignment.run is run]
+        )
 
     def caller(self, context: ToolContext) -> Assignment:
         """The assignment of the session that is calling a tool."""
@@ -191,8 +192,7 @@ class Launcher:
             assignment.tools = [*assignment.tools, structured.result_tool(record.id, terms.output.schema)]
             assignment.is_over = lambda: record.submitted is not None
         execution.task = asyncio.create_task(self._live(execution, after))
-        execution.task.add_done_callback(lambda _: self._evict(execution))
-        self.alive[record.id] = self._children.setdefault(record.created.parent, {})[record.id] = execution
+        self._roster.add(execution)
         return execution
 
     async def _live(self, execution: Execution, after: list[Execution]) -> None:
@@ -205,7 +205,7 @@ class Launcher:
         except CortexError as error:
             end = End.of_error(error)
         except asyncio.CancelledError:
-            execution.task.uncancel()  # `_stop` has recorded the ending; what is left is to drain.
+            execution.task.uncancel()  # The roster has recorded the ending; what is left is to drain.
         except Exception as error:
             logging.getLogger(__name__).exception("Delegation %s failed", execution.id)
             end = End.of_error(CortexError(f"An internal error: {error!r}"))
@@ -215,7 +215,7 @@ class Launcher:
         try:
             tidied = await self._isolation.leave(run.tree, execution.record)
             if not execution.outcome:
-                self._finish([(execution, end)], tidied)
+                self._roster.finish({execution: end}, tidied)
             elif tidied:
                 run.tree.commit(*tidied)
             for observe in self.observers:
@@ -243,78 +243,19 @@ class Launcher:
                 clock.stop()
 
     async def _drive(self, assignment: Assignment) -> str:
-        return await self.driver.drive(assignment, lambda: assignment.session in self._children)
+        return await self.driver.drive(assignment, partial(self._roster.has_children, assignment.session))
 
     async def _drain(self, run: Run, session: str) -> None:
         """A session that is no longer driven leaves no child and no process behind."""
-        if children := self._children.get(session):
-            await self._end_all(run, list(children.values()))
+        if children := self._roster.children(session):
+            await self._roster.stop_and_drain(run, children)
         await self.driver.end_processes(session)
-
-    async def _end_all(self, run: Run, executions: list[Execution]) -> None:
-        interrupted = run.stop and (run.stop.status == "waiting" or run.stop.stop_reason == "interrupted")
-        end = (
-            endings.INTERRUPTED if interrupted else endings.cancelled("The work that it was part of stopped.")
-        )
-        try:
-            self._stop(executions, end)
-        except RecordingError as error:
-            run.stop = run.stop or Outcome.of_error(error)
-        if executions:
-            await asyncio.wait([execution.task for execution in executions])
 
     def _expire(self, execution: Execution, limit: float) -> None:
         try:
-            self._stop([execution], endings.timed_out(limit))
+            self._roster.stop([execution], endings.timed_out(limit))
         except RecordingError as error:
             logging.getLogger(__name__).error("%s", error)
 
-    def _stop(self, tops: Iterable[Execution], end: End) -> None:
-        """Record the ending of whole subtrees in one line, with no pause before the work is told to stop."""
-        below = end if end is endings.INTERRUPTED else endings.cancelled("Its parent ended.", quiet=True)
-        ends = dict.fromkeys(tops, end)
-        frontier = list(ends)
-        while frontier:
-            children = [c for c in self._children.get(frontier.pop().session, {}).values() if c not in ends]
-            ends |= dict.fromkeys(children, below)
-            frontier += children
-        open_ends = [(execution, each) for execution, each in ends.items() if not execution.outcome]
-        for execution, _ in open_ends:
-            if execution.working:
-                execution.task.cancel()
-        if open_ends:
-            self._finish(open_ends)
-
-    def _finish(self, ends: Sequence[tuple[Execution, End]], alongside: Sequence[Event] = ()) -> None:
-        tree = ends[0][0].assignment.run.tree
-        fenced = {execution.session for execution, end in ends if end.fence}
-        results = [endings.ended(tree, execution.record, end) for execution, end in ends]
-        events = [
-            *alongside,
-            *results,
-            *(event for session in fenced for event in inbox.discard(tree, session)),
-        ]
-        for execution, end in ends:
-            told = end.quiet or execution.waiters or execution.record.created.parent in fenced
-            if execution.terms.notify and not told:
-                events += endings.notice(tree, execution.record, end.status, end.error)
-        try:
-            tree.commit(*events)
-        except RecordingError as error:
-            for execution, _ in ends:
-                execution.conclude(error)
-            raise
-        for (execution, _), result in zip(ends, results, strict=True):
-            execution.conclude(result)
-            self.driver.request(execution.record.created.parent)
-
     def _draining(self, session: str, parent: str) -> list[Execution]:
-        return [each for each in self._children.get(parent, {}).values() if each.session == session]
-
-    def _evict(self, execution: Execution) -> None:
-        parent = execution.record.created.parent
-        if self.alive.get(execution.id) is execution:
-            del self.alive[execution.id], self._children[parent][execution.id]
-            if not self._children[parent]:
-                del self._children[parent]
-        self.driver.request(parent)
+        return [each for each in self._roster.children(parent) if each.session == session]

@@ -56,6 +56,9 @@ class LiveTree(Tree):
         at = datetime.now(UTC)
         body = lines.encode_body(at, events)
         safe = self.secrets.mask_bytes(body)
+        if safe is not body:
+            # Live state must be what a later fold gives.
+            events = tuple(lines.EventDecoder(map(type, events))(lines.parse_line(b"{" + safe)))
         try:
             journal = self._open()[1]
             line = lines.seal(self.head, safe)
@@ -63,9 +66,6 @@ class LiveTree(Tree):
         except OSError as error:
             raise self._fail(error) from error
         self.size, self.head = journal.size, lines.hash_of(line)
-        if safe is not body:
-            # Live state must be what a later fold gives.
-            events = tuple(lines.EventDecoder(map(type, events))(lines.parse_line(line)))
         self._apply(events, stamp)
         self._keeper.changed(self)
         for listener in self._listeners:

@@ -12,6 +12,7 @@ import msgspec
 
 from cortexfs.config.library import Config
 from cortexfs.config.snapshot import settle
+from cortexfs.delegation import endings
 from cortexfs.delegation.launch import Launcher
 from cortexfs.errors import ConflictError, CortexError, Exit, RecordingError
 from cortexfs.home.lock import identity
@@ -65,7 +66,7 @@ class RunHandle:
 
     def stop(self, why: Outcome) -> None:
         """The first reason counts."""
-        if self.run.stop is None:
+        if self.run.stop is None and not self.work.done():
             self.run.stop = why
             self.work.cancel()
 
@@ -174,7 +175,8 @@ class Runs:
         del self.active[run.id]
         try:
             try:
-                tree.commit(*loose_ends(tree, run.id, outcome), RunFinished(run.id, outcome))
+                owed = endings.recover(tree, {run.id})
+                tree.commit(*owed, *loose_ends(tree, run.id, outcome), RunFinished(run.id, outcome))
                 tree.sync_now()
             finally:
                 self._store.release(tree)

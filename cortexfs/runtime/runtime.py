@@ -1,9 +1,4 @@
-"""The owner of a Home, and the Python API. A server and a one-shot command are the same runtime.
-
-async with Runtime.open(Home.locate()) as runtime:
-    run = await runtime.run_thread("coder-review", "fix the failing test", workspace=Path.cwd())
-    outcome = await run.wait()
-"""
+"""The owner of a Home, and the Python API. A server and a one-shot command are the same runtime."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -18,9 +13,9 @@ from cortexfs.errors import RecordingError
 from cortexfs.home.create import ensure_home
 from cortexfs.home.lock import HomeLock
 from cortexfs.home.paths import Home
-from cortexfs.runtime import mailroom
 from cortexfs.runtime.awake import KeepAwake
 from cortexfs.runtime.cleanup import clean_threads
+from cortexfs.runtime.mailroom import Mailroom
 from cortexfs.runtime.parts import known_secrets
 from cortexfs.runtime.recovery import recover
 from cortexfs.runtime.runs import RunHandle
@@ -39,6 +34,8 @@ class Runtime(Steering):
         self.stopping = asyncio.Event()
         """Set to ask whoever opened the runtime to close it."""
         self.engine.backlog_source = lambda: self.dispatch.backlog
+        self._mailroom = Mailroom(home, self.post)
+        self.runs.observers.append(self._collect_mail)
         self._awake = KeepAwake(self.processes)
         self.runs.observers.append(self._run_changed)
 
@@ -82,6 +79,10 @@ class Runtime(Steering):
         while self.runs.active:
             await next(iter(self.runs.active.values())).wait()
 
+    def _collect_mail(self, handle: RunHandle) -> None:
+        if handle.run_id in self.runs.active:
+            self._mailroom.collect_for(handle.tree.key)
+
     def _run_changed(self, handle: RunHandle) -> None:
         self._awake.set_busy(bool(self.runs.active))
         if self.store.failure:
@@ -90,7 +91,7 @@ class Runtime(Steering):
     def _begin(self, unfinished: list[str]) -> None:
         self.port.serve(self._routes)
         self.spawn(self.config.watch(self._reloaded, resident=self.resident))
-        self.spawn(mailroom.watch(self.home, self._deliver_file, resident=self.resident))
+        self.spawn(self._mailroom.watch(resident=self.resident))
         self.spawn(self.plugins.report_interrupted(self.store, unfinished))
         if self.history.waiting():
             self.spawn(self._retry_commits())
@@ -123,9 +124,6 @@ class Runtime(Steering):
             handle.tree.commit(
                 RunNoticed(handle.run_id, "warning" if reload.refused else "info", reload.text)
             )
-
-    async def _deliver_file(self, session: str, text: str, key: str) -> None:
-        await self.steer(session, text, key=key)
 
     async def _retry_commits(self) -> None:
         await self.history.retry()

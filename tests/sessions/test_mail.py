@@ -97,3 +97,15 @@ async def test_with_nobody_there_a_permission_is_refused(
         run = await runtime.send("go", workspace=workspace, options=RunOptions(attendance=attendance))
         assert (await run.wait()).exit_code == code
     assert not outside.exists()
+
+
+async def test_a_file_dropped_while_nothing_ran_joins_the_next_request(home, model_server):
+    model_server.script("first", "second")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go")
+        await run.wait()
+    (home.inbox / run.tree.root).mkdir(parents=True, exist_ok=True)
+    (home.inbox / run.tree.root / "note.md").write_text("a note")
+    async with Runtime.open(home) as runtime:
+        await (await runtime.send("again", session=run.tree.root)).wait()
+    assert "a note" in model_server.requests[1].text
