@@ -14,26 +14,32 @@ from cortexfs.errors import CortexError
 from cortexfs.reports.narration import Told
 from cortexfs.runtime.api.questions import GivenAnswer, answer_question
 from cortexfs.runtime.api.runs import EventsAfter, cancel_run, run_events
+from cortexfs.runtime.api.threads import Reply, reply_to_thread
 from cortexfs.runtime.client import Client, UnreachableError
 from cortexfs.runtime.following import PAUSE_SECONDS
 from cortexfs.runtime.operations import ById
 from cortexfs.tools.base import Question
 
 RECONNECTIONS = 3
-GRACE_SECONDS = 0.1
-"""A question that a rule refuses is answered at once, and is not for the person."""
 
 
 async def follow_there(client: Client, run_id: str, viewer: Viewer) -> None:
-    cancel = partial(client.call, cancel_run, ById(run_id))
-    with cancelling(viewer, cancel):
+    """In a server, a run ends when its thread reaches an approval, and the person's reply starts the next."""
+    while True:
         follower = _Follower(client, run_id, viewer)
-        ticking = asyncio.create_task(_tick(viewer))
-        try:
-            await follower.follow()
-        finally:
-            for task in (ticking, *follower.prompts.values()):
-                task.cancel()
+        with cancelling(viewer, partial(client.call, cancel_run, ById(run_id))):
+            result = await follower.result()
+        if not (viewer.prompts and result["status"] == "waiting" and follower.approval):
+            viewer.show([result])
+            return
+        question = Question("question", f"{result['text']}\n\n{follower.approval}", ("approve", "reject"))
+        given = await TerminalPerson(viewer.paused).ask(question)
+        delivered = await client.call(reply_to_thread, Reply(result["threadId"], given.text))
+        if delivered.started is None:
+            raise CortexError(
+                f"The reply was delivered. `cortexfs thread watch {delivered.id}` follows the thread."
+            )
+        run_id = delivered.started.run_id
 
 
 async def _tick(viewer: Viewer) -> None:
@@ -46,17 +52,33 @@ class _Follower:
     def __init__(self, client: Client, run_id: str, viewer: Viewer) -> None:
         self._client, self._run, self._viewer = client, run_id, viewer
         self._person = TerminalPerson(viewer.paused)
-        self.prompts: dict[str, asyncio.Task[None]] = {}
+        self._prompts: dict[str, asyncio.Task[None]] = {}
+        self.approval: str | None = None
+        """What the thread asked a person to approve."""
 
-    async def follow(self) -> None:
+    async def result(self) -> Told:
+        """Show the run's other events, and return its last."""
+        ticking = asyncio.create_task(_tick(self._viewer))
+        try:
+            return await self._follow()
+        finally:
+            for task in (ticking, *self._prompts.values()):
+                task.cancel()
+            await asyncio.wait([ticking, *self._prompts.values()])
+
+    async def _follow(self) -> Told:
         seen = failures = 0
         while failures < RECONNECTIONS:
+            result = None
             with suppress(UnreachableError):
                 async for event in self._client.stream(run_events, EventsAfter(self._run, seen)):
                     seen, failures = event["seq"], 0
-                    self._hear(event)
-            if self._viewer.result:
-                return
+                    if event["type"] == "result":
+                        result = event
+                    else:
+                        self._hear(event)
+            if result:
+                return result
             failures += 1
             await asyncio.sleep(0.2)
         raise UnreachableError(
@@ -66,13 +88,14 @@ class _Follower:
 
     def _hear(self, event: Told) -> None:
         self._viewer.show([event])
-        if event["type"] == "answered" and (prompt := self.prompts.pop(event["questionId"], None)):
+        if event["type"] == "answered" and (prompt := self._prompts.pop(event["questionId"], None)):
             prompt.cancel()
+        elif event["type"] == "waiting" and event["reason"] == "approval":
+            self.approval = event["text"]
         elif event["type"] == "waiting" and "questionId" in event and self._viewer.prompts:
-            self.prompts[event["questionId"]] = asyncio.create_task(self._ask(event))
+            self._prompts[event["questionId"]] = asyncio.create_task(self._ask(event))
 
     async def _ask(self, event: Told) -> None:
-        await asyncio.sleep(GRACE_SECONDS)
         try:
             given = await self._person.ask(msgspec.convert(event, Question))
             id = event["questionId"]

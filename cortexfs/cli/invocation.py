@@ -1,11 +1,13 @@
 """The options that every command shares, and the object through which it acts and prints."""
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import click
+import msgspec
 
 from cortexfs.cli.output import echo_json
 from cortexfs.errors import CortexError
@@ -32,6 +34,7 @@ class Invocation:
 
         from cortexfs.runtime.client import perform
 
+        require_utf8(request)
         self.prepare()
         return asyncio.run(perform(self.home, operation, request))
 
@@ -70,11 +73,20 @@ def invoked(command: Callable[Concatenate[Invocation, P], None]) -> Callable[...
     return run
 
 
+def require_utf8(request: object) -> None:
+    """An argument or a path can hold any bytes, and the record only text."""
+    try:
+        msgspec.json.encode(request, enc_hook=str)
+    except UnicodeEncodeError as error:
+        near = error.object[max(error.start - 40, 0) : error.end + 40]
+        raise CortexError(f"An argument or a path is not UTF-8: {near!a}") from error
+
+
 def read_text(argument: str) -> str:
     """The argument, or all of stdin when it is `-`."""
     if argument != "-":
-        return argument.encode(errors="surrogateescape").decode(errors="replace")
-    data = click.get_binary_stream("stdin").read(MAX_STDIN_BYTES + 1)
+        return argument
+    data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1) if sys.stdin else b""
     if len(data) > MAX_STDIN_BYTES:
         raise CortexError("The text on stdin is over 8 MiB. Save it in the workspace and name the file.")
     try:

@@ -18,6 +18,7 @@ class Line(NamedTuple):
 
 
 QUIET = "bright_black"
+_ASKED = (WAITING_FOR_PERSON, "approval")
 
 
 class Progress:
@@ -44,7 +45,7 @@ class Progress:
         if event["type"].startswith(("thread_", "step_")):
             return None if self._conversation else _thread_line(event)
         if event["type"] == "waiting":
-            return None if self._prompts and event["reason"] == WAITING_FOR_PERSON else _waiting_line(event)
+            return None if self._prompts and event["reason"] in _ASKED else _waiting_line(event)
         return _activity_line(event)
 
     def _track(self, event: Told) -> None:
@@ -94,7 +95,7 @@ def verdict(status: str, reason: str | None, approved: bool | None) -> str:
     judged = {True: ", approved", False: ", not approved", None: ""}[
         approved if status == "completed" else None
     ]
-    return status + judged + (f" ({reason})" if reason and reason != status else "")
+    return status + judged + (f" ({reason})" if reason not in (None, status, "approved") else "")
 
 
 def spend(accounting: Accounting) -> str:

@@ -14,6 +14,9 @@ from cortexfs.errors import NeedsPersonError
 from cortexfs.sessions.questions import read_answer
 from cortexfs.tools.base import Answer, Question
 
+GRACE_SECONDS = 0.12
+"""For the events that lead up to a question to be shown, and for a rule's answer to arrive."""
+
 
 def has_terminal() -> bool:
     return bool(sys.stdin and sys.stdin.isatty())
@@ -25,6 +28,7 @@ class TerminalPerson:
         self._one_at_a_time = asyncio.Lock()
 
     async def ask(self, question: Question) -> Answer:
+        await asyncio.sleep(GRACE_SECONDS)
         async with self._one_at_a_time:
             with self._pause_view():
                 # What was typed before the question was shown is no answer to it.
@@ -50,7 +54,7 @@ def answer_of(question: Question, typed: str) -> Answer:
 
 
 def how_to_answer(id: str, kind: str) -> str:
-    choices = {"permission": "yes|always|no", "approval": "approve|'what must change'"}
+    choices = {"permission": "yes  # or always, or no", "approval": "approve  # or say what must change"}
     return f"cortexfs answer {id} {choices.get(kind, 'TEXT')}"
 
 

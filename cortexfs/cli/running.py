@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import click
 
-from cortexfs.cli.invocation import Invocation, invoked
+from cortexfs.cli.invocation import Invocation, invoked, require_utf8
 from cortexfs.cli.output import echo, note
 from cortexfs.cli.progress import Line
 from cortexfs.cli.prompt import TerminalPerson, has_terminal
@@ -52,6 +52,7 @@ class Runner:
 
     def run(self, operation: Operation[OrderT, Any], order: OrderT) -> None:
         """Run the order to its end, or hand it to the server."""
+        require_utf8(order)
         if not self.attach:
             self.cli.prepare()
         try:
@@ -175,7 +176,7 @@ def runs(command: Callable[Concatenate[Runner, P], None]) -> Callable[..., None]
     """Like `invoked`, with the options of a run too. The command is passed a `Runner`."""
 
     @wraps(command)
-    def run(cli: Invocation, *args: Any, attach: str | None, detach: bool, **options: Any) -> None:
+    def run(cli: Invocation, /, *args: Any, attach: str | None, detach: bool, **options: Any) -> None:
         unattended = options.pop("non_interactive") or not (detach or (has_terminal() and not cli.json))
         attendance = "none" if unattended else "later" if detach else "terminal"
         with open_viewer(json=cli.json, prompts=attendance == "terminal") as viewer:

@@ -44,6 +44,7 @@ class Viewer(logging.Handler):
         self.prompts = prompts
         """Whether questions are put to this terminal."""
         self.result: RunResult | None = None
+        self._held: list[Line] | None = None
 
     def __enter__(self) -> "Viewer":
         logging.getLogger().addHandler(self)
@@ -53,6 +54,10 @@ class Viewer(logging.Handler):
         logging.getLogger().removeHandler(self)
         self.close()
 
+    def close(self) -> None:
+        super().close()
+        self._erase()
+
     def emit(self, record: logging.LogRecord) -> None:
         self.say(Line(self.format(record), "yellow"))
 
@@ -61,15 +66,33 @@ class Viewer(logging.Handler):
             self.result = msgspec.convert(events[-1], RunResult)
 
     def say(self, line: Line) -> None:
+        if self._held is not None:
+            self._held.append(line)
+            return
         with _if_still_read(sys.stderr):
-            note(line.text, color=line.color)
+            self._write(line)
 
     def stream(self, text: str) -> None:
         """A piece of a reply that is still being written."""
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        yield
+        """Leave the terminal to a question. Lines that come meanwhile are shown afterwards."""
+        self._erase()
+        held: list[Line] = []
+        self._held = held
+        try:
+            yield
+        finally:
+            self._held = None
+            for line in held:
+                self.say(line)
+
+    def _write(self, line: Line) -> None:
+        note(line.text, color=line.color)
+
+    def _erase(self) -> None:
+        """Take what is redrawn off the screen."""
 
 
 class JsonViewer(Viewer):
@@ -124,12 +147,12 @@ class LineViewer(Viewer):
                 self._conclude(self.result)
 
     def _conclude(self, result: RunResult) -> None:
-        with self.paused():
-            if result.text:
-                with _if_still_read(sys.stdout):
-                    echo(result.text)
-            for line in self._progress.ending(result):
-                self.say(line)
+        self._erase()
+        if result.text:
+            with _if_still_read(sys.stdout):
+                echo(result.text)
+        for line in self._progress.ending(result):
+            self.say(line)
 
 
 class LiveViewer(LineViewer):
@@ -146,8 +169,6 @@ class LiveViewer(LineViewer):
         super().__init__(prompts=prompts)
         self._began = time.monotonic()
         self._draft = ""
-        self._held: list[Line] | None = None
-        """Lines that came while a question was on the screen."""
         console, spinner = Console(stderr=True), Spinner("dots", style="cyan")
 
         def draw() -> Group:
@@ -167,10 +188,6 @@ class LiveViewer(LineViewer):
         )
         self._drawn = 0.0
 
-    def close(self) -> None:
-        super().close()
-        self._erase()
-
     def show(self, events: Sequence[Told]) -> None:
         if any(event["type"] in ("message", "attempt_finished") for event in events):
             self._draft = ""
@@ -181,29 +198,11 @@ class LiveViewer(LineViewer):
                 self._live.start()
                 self._live.refresh()
 
-    def say(self, line: Line) -> None:
-        if self._held is None:
-            with _if_still_read(sys.stderr):
-                self._live.console.out(safe(line.text), style=line.color, highlight=False)
-        else:
-            self._held.append(line)
+    def _write(self, line: Line) -> None:
+        self._live.console.out(safe(line.text), style=line.color, highlight=False)
 
     def stream(self, text: str) -> None:
         self._draft = (self._draft + text)[-1000:]
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        if self._held is not None:
-            yield
-            return
-        self._erase()
-        self._held = held = []
-        try:
-            yield
-        finally:
-            self._held = None
-            for line in held:
-                self.say(line)
 
     def _erase(self) -> None:
         with _if_still_read(sys.stderr):

@@ -1,6 +1,7 @@
 """The HTTP server behind the port, and the checks that every request passes first."""
 
 import hmac
+import logging
 import re
 import socket
 from collections.abc import Callable, Iterator
@@ -103,4 +104,10 @@ async def serve_until_closed(
         timeout_keep_alive=120,
         timeout_graceful_shutdown=3,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     await _Server(config, port).serve([listener])
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The recorder breaks off its response when the provider does, and reports that itself."""
+    return record.msg != "ASGI callable returned without completing response."

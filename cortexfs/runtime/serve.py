@@ -12,7 +12,7 @@ from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.lock import HomeBusyError, Owner, read_owner
 from cortexfs.home.paths import Home
 from cortexfs.runtime.api.owner import owner_status, stop_server
-from cortexfs.runtime.client import Client, find_owner
+from cortexfs.runtime.client import Client, UnreachableError, find_owner
 from cortexfs.runtime.operations import Nothing
 
 STOP_SECONDS = 60
@@ -78,9 +78,12 @@ async def _answers(home: Home, pid: int) -> bool:
         return False
     try:
         await Client.of(owner).call(owner_status, Nothing())
-    except CortexError as error:
-        log.debug("The server is not ready: %s", error)
+    except UnreachableError as error:
+        log.debug("The server is going down again: %s", error)
         return False
+    except CortexError as error:
+        os.kill(pid, signal.SIGTERM)
+        raise CortexError(f"The server could not answer, and was stopped. See {log_file(home)}.") from error
     return True
 
 

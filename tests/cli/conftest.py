@@ -13,6 +13,14 @@ def model(cortexfs, model_server):
 
 
 @pytest.fixture
+def gated(cortexfs):
+    """The template `gated`: one step, which a person must approve."""
+    gate = {"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}
+    template = {"agents": ["main"], "entryAgent": "main", "maxTotalSteps": 5, "transitions": [gate]}
+    cortexfs.define("templates", "gated", template)
+
+
+@pytest.fixture
 def terminal(cortexfs):
     """Starts the command on a pseudo-terminal."""
     started = []

@@ -54,6 +54,7 @@ def test_a_malformed_definition(cortexfs, model):
     ("args", "named"),
     [
         (("send", " "), "empty"),
+        (("send", "caf\udce9"), "not UTF-8"),
         (("send", "hi", "--continue"), "no session to continue"),
         (("send", "hi", "--session", "../../etc"), "../../etc"),
         (("send", "hi", "--max-cost", "nan"), "cost limit"),
@@ -66,7 +67,7 @@ def test_a_malformed_definition(cortexfs, model):
         (("thread", "watch", "nonsense"), "nonsense"),
         (("thread", "resume", "thr_00000000"), "no thread"),
     ],
-    ids=str,
+    ids=ascii,
 )
 def test_a_wrong_command(cortexfs, model, args, named):
     assert named in refusal(cortexfs, model, *args)

@@ -12,13 +12,6 @@ import pytest
 from tests.support.cli import json_lines, wait_until
 from tests.support.model_server import Call, Reply
 
-GATED = {
-    "agents": ["main"],
-    "entryAgent": "main",
-    "maxTotalSteps": 5,
-    "transitions": [{"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}],
-}
-
 
 def detach(cortexfs, template="coder-review"):
     return cortexfs("thread", "run", template, "fix it", "--detach").stdout.strip()
@@ -116,8 +109,8 @@ def test_a_permission_waits_for_its_answer_across_a_restart(cortexfs, model, tmp
     cortexfs("answer", asked["id"], "yes", code=2)
 
 
+@pytest.mark.usefixtures("gated")
 def test_watching_goes_on_through_an_approval(cortexfs, model):
-    cortexfs.define("templates", "gated", GATED)
     model.respond("Made.")
     server = cortexfs.serve()
     thread = detach(cortexfs, "gated")

@@ -1,9 +1,10 @@
 """Runs on a terminal: the live view, the prompt and Ctrl-C."""
 
+import threading
+
 import pexpect
 import pytest
 
-from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
 
 
@@ -36,6 +37,18 @@ def test_a_permission_is_asked_for_and_a_refusal_reaches_the_agent(terminal, mod
     assert "use the workspace" in model.requests[-1].tool_results[-1]
 
 
+@pytest.mark.usefixtures("gated", "either_owner")
+def test_an_approval_is_asked_for_after_the_step_is_shown(terminal, model):
+    model.script("First try.", "Second try.")
+    child = terminal("thread", "run", "gated", "make it")
+    child.expect(r"= First try[\s\S]*Ship it\?[\s\S]*Your answer")
+    child.sendline("smaller")
+    child.expect(r"= Second try[\s\S]*Your answer")
+    child.sendline("1")
+    assert exit_code(child) == 0
+    assert "smaller" in model.requests[1].prompt
+
+
 def test_always_holds_for_later_runs(cortexfs, terminal, model, tmp_path):
     (tmp_path / "out.txt").write_text("outside")
     read = Call("Read", {"file_path": str(tmp_path / "out.txt")})
@@ -48,16 +61,13 @@ def test_always_holds_for_later_runs(cortexfs, terminal, model, tmp_path):
 
 
 def test_what_was_typed_before_the_question_allows_nothing(terminal, model, tmp_path):
-    def after_typing(request):
-        child.sendline("y")
-        child.expect_exact("y\r\n")
-        typed.append(True)
-        return write(tmp_path / "out.txt")
-
-    typed = []
-    model.script(after_typing, "Done.")
+    typed = threading.Event()
+    model.script(lambda _: typed.wait(60) and write(tmp_path / "out.txt"), "Done.")
     child = terminal("send", "hi")
-    wait_until(lambda: typed)
+    child.expect("Profile")
+    child.sendline("yes")
+    child.expect("yes")
+    typed.set()
     child.expect(r"Allow\?")
     child.sendline("n")
     assert exit_code(child) == 0

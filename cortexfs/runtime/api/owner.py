@@ -44,7 +44,7 @@ class Stopping(Shape, frozen=True):
 def owner_status(home: Home, request: Nothing) -> Status:
     """Say which process owns the Home."""
     owner = read_owner(home)
-    return Status(owner and OwnerView(owner.pid, owner.url, owner.kind, owner.started_at))
+    return Status(OwnerView(owner.pid, owner.url, owner.kind, owner.started_at) if owner else None)
 
 
 @direct("GET", "/v1/overview")
