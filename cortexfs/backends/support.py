@@ -48,9 +48,11 @@ def wire_of(profile: Profile) -> ApiName:
 def needs_price_first(profile: Profile) -> bool:
     """Whether a cost cap needs the price of the profile's model before a run starts.
 
-    Claude Code takes aliases, so its model's price is checked at its first call. On a login it and PI
-    state their own costs.
+    Otherwise it is checked before the program's first call: only then is the model known, or whether the
+    program states its own costs.
     """
+    if profile.backend == "codex":
+        return bool(profile.model)
     return profile.backend != "claude" and (profile.backend != "pi" or is_observed(profile))
 
 

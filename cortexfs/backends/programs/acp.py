@@ -34,8 +34,6 @@ logger = logging.getLogger(__name__)
 
 
 class Acp(RpcDriver):
-    STEERS = False
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._abilities: Json = {}
@@ -74,6 +72,8 @@ class Acp(RpcDriver):
             raise ModelUnavailableError(f"The profile {self.profile.name!r} cannot start: {error}") from error
 
     async def converse(self, prompt: Prompt) -> Fault | None:
+        if before_write := self.turn.site.before_write:
+            await before_write()  # It may change files without asking.
         self._prompted = True
         blocks: list[Json] = [{"type": "text", "text": "\n\n".join([*self._preface(), prompt.inert])}]
         if prompt.images and not (self._abilities.get("promptCapabilities") or {}).get("image"):

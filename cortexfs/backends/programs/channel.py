@@ -69,7 +69,7 @@ class Channel:
                 if message is None or not is_chunk(message):
                     self._capture.feed("stdout", line)
                 if message is not None:
-                    await hear(message)
+                    await self._pass_on(message, hear)
             code = await self._child.stop()
             await complaints
         finally:
@@ -77,6 +77,15 @@ class Channel:
         said = self._secrets.mask(self._complaint.decode(errors="replace")).strip()[-_SHOWN_COMPLAINT:]
         ending = f"{self._title} ended with exit code {code} before it finished its turn"
         self._gone.set_result(ModelUnavailableError(f"{ending}: {said}" if said else f"{ending}."))
+
+    async def _pass_on(self, message: Json, hear: Callable[[Json], Awaitable[None]]) -> None:
+        try:
+            await hear(message)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise CortexError(
+                f"{self._title} sent a message in a form that we do not know ({error!r}). "
+                "`cortexfs doctor` checks its version."
+            ) from error
 
     async def _read_line(self) -> bytes:
         try:

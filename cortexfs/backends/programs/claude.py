@@ -37,7 +37,6 @@ class Claude(Driver):
         return claude_setup.launch(self)
 
     async def open(self) -> None:
-        self.setup.meter.billing = claude_setup.billing(self.profile)
         self._control("initialize", id="open")
         answer = await self.channel.answer_to("open")
         if answer.get("type") == "result":
@@ -45,7 +44,10 @@ class Claude(Driver):
             if self.setup.resume:
                 raise SessionGoneError
             raise CortexError(f"Claude Code did not start: {fault and fault.message}")
-        claude_setup.require_offered(self, answer.get("response") or {})
+        offered = answer.get("response") or {}
+        claude_setup.require_offered(self, offered)
+        self.setup.meter.states_cost = True
+        self.setup.meter.billing = claude_setup.billing(offered.get("account") or {})
 
     async def converse(self, prompt: Prompt) -> Fault | None:
         self.steer(prompt)
@@ -77,7 +79,10 @@ class Claude(Driver):
             case {"type": "stream_event", "event": {"delta": {"type": "text_delta", "text": text}}}:
                 self.turn.log.stream(text)
             case {"type": "assistant", "message": {"content": blocks} as reply} if "error" not in message:
-                self._take_blocks(blocks, reply.get("id"))
+                forked = message.get("parent_tool_use_id")  # What a forked skill says is not the reply.
+                self._take_blocks(
+                    [each for each in blocks if not (forked and "text" in each)], reply.get("id")
+                )
             case {"type": "user", "message": {"content": [*blocks]}}:
                 await self._take_results(blocks)
             case {"type": "control_request", "request_id": id, "request": request}:
@@ -95,14 +100,9 @@ class Claude(Driver):
     def _take_init(self, init: Json) -> None:
         self.handle = init.get("session_id")
         self.setup.meter.model = init.get("model") or self.setup.meter.model
-        if init.get("apiKeySource", "none") != "none":
-            self.setup.meter.billing = "api"
-        if {"name": SERVER, "status": "failed"} in [
-            {key: server.get(key) for key in ("name", "status")} for server in init.get("mcp_servers", ())
-        ]:
-            raise CortexError(
-                f"Claude Code could not connect to our tools at {self.setup.tools and self.setup.tools.url}."
-            )
+        for server in init.get("mcp_servers", ()):
+            if (server.get("name"), server.get("status")) == (SERVER, "failed"):
+                raise CortexError("Claude Code could not connect to our tools on the loopback address.")
 
     def _take_blocks(self, blocks: list[Json], message: object) -> None:
         for block in blocks:

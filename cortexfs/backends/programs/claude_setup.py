@@ -1,12 +1,11 @@
 """Claude Code's command line, settings and environment for one turn.
 
 The workspace's own settings are not loaded, since the hooks in them would run unasked and outside any
-sandbox. Its CLAUDE.md, agents, skills, output styles and denials are.
+sandbox. Nor are its skills, which can hold hooks. Its CLAUDE.md, agents, output styles and denials are.
 """
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -19,12 +18,12 @@ from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError
 from cortexfs.record.attempts import Billing
 from cortexfs.tools.base import Access
-from cortexfs.tools.processes import is_credential
 
 _WORKSPACE = "workspace"
 """The plugin that stands for the workspace's `.claude` folder."""
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _ONLY_IF_LISTED = ("WebSearch", "NotebookEdit")
+_TOOL_LIST = re.compile(r"^tools: *\w.*", re.MULTILINE)
 _PROTOCOL = (
     "-p --verbose --output-format stream-json --input-format stream-json --include-partial-messages "
     "--permission-prompt-tool stdio --permission-mode manual --strict-mcp-config --setting-sources user "
@@ -97,10 +96,12 @@ def require_offered(driver: Driver, offered: Json) -> None:
             )
 
 
-def billing(profile: Profile) -> Billing:
-    keyed = any(is_credential(name) and name not in LOGIN_VARIABLES for name in profile.extra_env)
-    in_cloud = any((os.environ | profile.extra_env).get(name) for name in _CLOUDS)
-    return "api" if keyed or in_cloud else "subscription"
+def billing(account: Json) -> Billing:
+    logged_in = account.get("subscriptionType") or account.get("tokenSource") in (
+        "claude.ai",
+        *LOGIN_VARIABLES,
+    )
+    return "subscription" if logged_in and account.get("apiKeySource", "none") == "none" else "api"
 
 
 def is_saved_result(profile: Profile, session: str, path: str) -> bool:
@@ -130,10 +131,13 @@ def _environment(driver: Driver) -> dict[str, str]:
     profile, limit = driver.profile, driver.output_limit
     env = {
         "CLAUDECODE": "",
-        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"
+        if driver.turn.settings.prompt.instructions
+        else "",
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_MAX_RETRIES": str(profile.max_retries),
+        "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": "0",
         "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
         "MAX_MCP_OUTPUT_TOKENS": "100000",
         "MCP_TOOL_TIMEOUT": str(TOOL_SECONDS * 1000),
@@ -188,8 +192,12 @@ def _workspace_plugin(driver: Driver) -> list[Path]:
     folders = [name for name in ("agents", "output-styles") if (source / name).is_dir()]
     for name in folders:
         (plugin / name).mkdir(parents=True)
-        for file in (source / name).rglob("*.md"):
-            shutil.copyfile(file, plugin / name / file.name)
+        for file in filter(Path.is_file, (source / name).rglob("*.md")):
+            text = file.read_text("utf-8-sig", "replace")
+            # An agent's own list of tools would hide ours.
+            (plugin / name / file.name).write_text(
+                _TOOL_LIST.sub(rf"\g<0>, mcp__{SERVER}", text, count=1), "utf-8"
+            )
     return [plugin] if folders else []
 
 

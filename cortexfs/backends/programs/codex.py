@@ -26,6 +26,7 @@ from cortexfs.tools.base import Access, ToolResult
 
 LONGEST_INPUT = 1 << 20
 """Codex refuses more characters than this as the input of a turn."""
+_LONGEST_LINE = 1000
 _KEY = "CORTEX_RECORDER_TOKEN"
 _UNUSED_FEATURES = (
     "apps plugins shell_tool shell_snapshot view_image multi_agent multi_agent_v2 goals browser_use "
@@ -75,14 +76,16 @@ class Codex(RpcDriver):
         self.handle, self.setup.meter.model = opened["thread"]["id"], opened["model"]
 
     async def converse(self, prompt: Prompt) -> Fault | None:
-        if len(prompt.text) > LONGEST_INPUT:
-            whole = {
+        if (excess := len(prompt.text) - LONGEST_INPUT) > 0:
+            # Only what does not fit goes into the history, which Codex would summarize if it were long.
+            cut = prompt.text.find("\n", excess, excess + _LONGEST_LINE) + 1 or excess
+            start = {
                 "type": "message",
                 "role": "user",
-                "content": [{"type": "input_text", "text": prompt.text}],
+                "content": [{"type": "input_text", "text": prompt.text[:cut]}],
             }
-            await self.call("thread/inject_items", {"threadId": self.handle, "items": [whole]})
-            prompt = replace(prompt, text="Act on my message above.")
+            await self.call("thread/inject_items", {"threadId": self.handle, "items": [start]})
+            prompt = replace(prompt, text=prompt.text[cut:])
         await self.call(
             "turn/start", {"threadId": self.handle, "input": _input(prompt), "effort": self.profile.thinking}
         )
@@ -163,6 +166,8 @@ class Codex(RpcDriver):
                 "tool_timeout_sec": TOOL_SECONDS,
             }
         config: Json = {"mcp_servers": servers, "web_search": "disabled"}
+        if not self.turn.settings.prompt.instructions:
+            config["project_doc_max_bytes"] = 0
         if self.profile.context_window:
             config["model_context_window"] = self.profile.context_window
         if recorder := self.setup.recorder:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import msgspec
 
@@ -61,8 +62,6 @@ class Driver(ABC):
 
     channel: Channel
     """Set once the program has started."""
-    STEERS = True
-    """Whether it takes messages in the middle of a turn."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -99,9 +98,6 @@ class Driver(ABC):
     @abstractmethod
     def interrupt(self) -> None: ...
 
-    def steer(self, prompt: Prompt) -> None:
-        raise NotImplementedError
-
     def write(self, name: str, content: object) -> str:
         """Hand over text or JSON in a file, since a command line is short and anyone can read it."""
         path = self.setup.scratch / name
@@ -126,6 +122,12 @@ class Driver(ABC):
         return [
             self.turn.site.home.root / Path(folder).expanduser() for folder in self.turn.agent.plugin_dirs
         ]
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    def steer(self, prompt: Prompt) -> None:
+        """Add a message in the middle of a turn."""
 
 
 class RpcDriver(Driver):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cortexfs.backends.programs.events import ProgramReported, ProgramSessions, Spend
 from cortexfs.config.profiles import Profile
@@ -53,12 +53,18 @@ class Meter:
         self.model = profile.model or ""
         self.billing: Billing = "api"
         """Counted as billed money until the program says that a subscription pays."""
+        self.states_cost = False
+        """Whether the program is known to report money, and not only tokens."""
         self._log = log
         self._profile = profile
         self._catalog = catalog
         self._open: AttemptStarted | None = None
         self._reports: list[_Report] = []
         self._totals: dict[str, Spend] = {}
+
+    def require_price(self) -> None:
+        if not self.states_cost:
+            self._catalog.require_price(replace(self._profile, model=self.model))
 
     def open(self, prompt_length: int) -> None:
         rates = self._catalog.rates(self._profile, self.model)
@@ -78,8 +84,8 @@ class Meter:
             self._totals[handle] = total
             self.add(since(earlier, total), ProgramReported(handle, total))
 
-    def close(self, status: Status, *, complete: bool) -> None:
-        """`complete` says that the program lived to report on all of its calls."""
+    def close(self, status: Status, *, complete: bool, fruitless: bool) -> None:
+        """`complete`: the program lived to report on all its calls. `fruitless`: the model said nothing."""
         opened = self._open
         if opened is None:
             return
@@ -87,7 +93,7 @@ class Meter:
         if self._reports:
             report = self._reports.pop()
             self._log.tree.commit(self._finish(opened, status, report.spend), *report.events)
-        elif complete and status == "failed":
+        elif complete and fruitless and status == "failed":
             self._log.tree.commit(AttemptFinished(opened.id, status, NOT_SERVED))
         else:
             self._log.tree.commit(self._finish(opened, status, Spend()))

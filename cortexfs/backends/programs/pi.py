@@ -82,7 +82,9 @@ class Pi(Driver):
             )
         if self.setup.resume and not state.get("messageCount"):
             raise SessionGoneError
-        self.handle, self.setup.meter.model = state["sessionId"], (state.get("model") or {}).get("id", "")
+        model, meter = state.get("model") or {}, self.setup.meter
+        self.handle, meter.model = state["sessionId"], model.get("id", "")
+        meter.states_cost = bool((model.get("cost") or {}).get("output"))
 
     async def converse(self, prompt: Prompt) -> Fault | None:
         try:

@@ -5,10 +5,11 @@ Bytes go on as they arrive. The program is given the relay's token in place of t
 
 import asyncio
 import io
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -96,6 +97,12 @@ def vendor_variables(address: Address) -> dict[str, str]:
     }
 
 
+def direct_variables() -> dict[str, str]:
+    """What keeps a program from going to our port through the user's proxy."""
+    hosts = filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(hosts))
+
+
 class Recorder:
     """An ASGI application. Its paths start with `/v1`, whichever vendor's habit the profile follows."""
 
@@ -123,11 +130,12 @@ class Recorder:
         try:
             request = self._read(scope, await _body(receive))
         except CortexError as error:
-            return await _refuse(send, 400, str(error))
+            await _refuse(send, 400, str(error))
+            return
         relay = asyncio.create_task(self._relay(request, send))
         self._relays.add(relay)
         hung_up = asyncio.ensure_future(receive())
-        either: list[asyncio.Future[object]] = [relay, hung_up]  # type: ignore[list-item]
+        either: list[asyncio.Future[Any]] = [relay, hung_up]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -137,7 +145,6 @@ class Recorder:
             self._relays.discard(relay)
         if not relay.cancelled():
             relay.result()
-        return None
 
     async def close(self) -> None:
         """End the calls under way. What had arrived of each is recorded."""
@@ -177,7 +184,8 @@ class Recorder:
             attempt = Attempt(self._log, call, request.body)
         except CortexError as error:
             self._watcher.failed(error)
-            return await _refuse(send, 400, str(error))
+            await _refuse(send, 400, str(error))
+            return
         outcome = None
         try:
             await tree.sync()
@@ -185,9 +193,9 @@ class Recorder:
         finally:
             outcome = outcome or attempt.finish("the program hung up", cancelled=True)
             tree.commit(outcome.event)
-        if outcome.fault and len(self._retriable) < _REMEMBERED_FAILURES:
-            self._retriable[hash(request.body)] = call.id
-        return self._watcher.finished(call, outcome)
+            if outcome.fault and len(self._retriable) < _REMEMBERED_FAILURES:
+                self._retriable[hash(request.body)] = call.id
+            self._watcher.finished(call, outcome)
 
     def _call(self, request: _Request) -> Call:
         api = _ending(request.path, _CHAT)

@@ -1,15 +1,16 @@
 """One run of an agent program, from its start to the end of its turn."""
 
 import asyncio
-import os
+from typing import Any
 
-from cortexfs.backends.programs.briefing import Prompt, brief, prompt_of
+from cortexfs.backends.programs.briefing import brief, prompt_of
 from cortexfs.backends.programs.channel import Channel
 from cortexfs.backends.programs.desk import close_open_calls
-from cortexfs.backends.programs.driver import Driver
+from cortexfs.backends.programs.driver import Driver, Steerable
 from cortexfs.backends.programs.errands import TurnOver
 from cortexfs.backends.programs.events import ProgramLinked, ProgramStarted
 from cortexfs.backends.programs.meter import Status
+from cortexfs.backends.programs.recorder import direct_variables
 from cortexfs.backends.programs.watch import Watch, error_for
 from cortexfs.backends.support import TITLES, command_of
 from cortexfs.providers.attachments import Content, shown
@@ -76,17 +77,12 @@ class Sitting:
             if value not in (None, False)
             for word in ([flag] if value is True else [flag, str(value)])
         ]
-        # Our port must not be reached through the user's proxy.
-        direct = ",".join(
-            filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
-        )
         return await self._processes.start(
             [*command_of(profile), *launch.arguments, *extra],
             owner=self._log.session,
             cwd=self._turn.site.directory,
             env={
-                "no_proxy": direct,
-                "NO_PROXY": direct,
+                **direct_variables(),
                 **self._turn.site.env,
                 **launch.env,
                 **profile.extra_env,
@@ -107,6 +103,8 @@ class Sitting:
             )
         prompt = brief(self._log.history(), self._seen, self._show)
         if not self._observed:
+            if self._turn.capped:
+                self._meter.require_price()
             self._meter.open(len(prompt.text))
         await self._log.tree.sync()
         self._talk = asyncio.create_task(self._driver.converse(prompt))
@@ -121,11 +119,9 @@ class Sitting:
         close_open_calls(self._log)
         return self._driver.desk.reply()
 
-    async def _unless_halted(
-        self, task: asyncio.Task[Fault | None] | asyncio.Task[None], seconds: float | None
-    ) -> bool:
+    async def _unless_halted(self, task: asyncio.Task[Any], seconds: float | None) -> bool:
         halted = self._errands.halted
-        either: list[asyncio.Future[object]] = [task, halted]  # type: ignore[list-item]
+        either: list[asyncio.Future[Any]] = [task, halted]
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if halted.done():
             raise halted.result()
@@ -146,16 +142,17 @@ class Sitting:
     def _settle(self, status: Status) -> None:
         talk, log = self._talk, self._log
         if talk is None:
-            self._meter.close("failed", complete=True)
+            self._meter.close("failed", complete=True, fruitless=True)
             return
         # A task that is done cannot be cancelled.
         complete = not talk.cancel() and talk.exception() is None
         if self._observed and status == "ok" and not self._watch.attempts:
             self._meter.open(0)  # The program took its own way to a model.
-        self._meter.close(status, complete=complete)
         close_open_calls(log)
         length = len(log.history())
-        if complete and self._driver.handle and length > self._length:
+        fruitless = length == self._length
+        self._meter.close(status, complete=complete, fruitless=fruitless)
+        if complete and self._driver.handle and not fruitless:
             # Mail that was sent into a turn which then failed may never have reached the model.
             seen = length if status == "ok" else self._steered_at or length
             log.tree.commit(ProgramLinked(log.session, self._place, self._driver.handle, seen))
@@ -164,12 +161,9 @@ class Sitting:
         if not self._observed:
             self._turn.check_budget()
         length = len(self._log.history())
-        if self._driver.STEERS and self._turn.take_mail():
+        if isinstance(self._driver, Steerable) and self._turn.take_mail():
             self._steered_at = length
-            self._driver.steer(self._mail(length))
-
-    def _mail(self, start: int) -> Prompt:
-        return prompt_of(self._log.history()[start:], self._show)
+            self._driver.steer(prompt_of(self._log.history()[length:], self._show))
 
     def _show(self, attachment: Attachment) -> Content:
         return shown(self._log, attachment)

@@ -14,6 +14,8 @@ from cortexfs.providers.faults import Fault
 
 def error_for(profile: Profile, fault: Fault) -> CortexError:
     message = f"The profile {profile.name!r} ({TITLES[profile.backend]}) failed: {fault.message}"
+    if fault.message.startswith("HTTP 401") and profile.api_key_env:
+        message += f" Check the key in {profile.api_key_env}."
     if fault.kind == "limit":
         return LimitReachedError(message, fault.retry_after)
     return (
@@ -38,9 +40,12 @@ class Watch:
         if self._turn.capped:
             self._catalog.require_price(msgspec.structs.replace(self._turn.profile, model=call.model))
         self.attempts += 1
+        self._fault = None
 
     def finished(self, call: Call, outcome: Outcome) -> None:
         """A program's own retries would hide a limit from the fallbacks and the visible wait."""
+        if outcome.event.status == "cancelled":
+            return
         self._fault = fault = outcome.fault
         self._failures = self._failures + 1 if fault else 0
         if fault is None:

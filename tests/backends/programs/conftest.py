@@ -1,0 +1,1 @@
+from tests.support.programs import programs, seat  # noqa: F401
