@@ -70,7 +70,8 @@ class Catalog:
             )
 
     def context_window(self, profile: Profile) -> int | None:
-        if profile.context_window or profile.api == "scripted":
+        """A profile with its own address and price serves a model that the table does not describe."""
+        if profile.context_window or profile.api == "scripted" or (profile.price and profile.base_url):
             return profile.context_window
         return self._listing(profile, profile.model or "").context_window
 

@@ -65,25 +65,30 @@ class Parser(ABC):
         if not self._streamed:
             self._whole.append(chunk)
             return ""
-        return "".join([self._read(data) for data in self._splitter.feed(chunk)])
+        return self._read(self._splitter.feed(chunk))
 
     def finish(self) -> Reply:
         if self._streamed is False:
-            self._read(b"".join(self._whole))
-        for data in self._splitter.close():
-            self._read(data)
+            try:
+                self.whole(b"".join(self._whole))
+            except UNREADABLE as error:
+                self._unreadable(error)
+        self._read(self._splitter.close())
         if self.stop is None and self.fault is None:
             self.fault = Fault("transient", "the response ended before the reply was complete")
         return Reply(tuple(self.parts()), self.stop, self.usage(), self.fault)
 
-    def _read(self, data: bytes) -> str:
-        try:
-            if self._streamed:
-                return self.event(data) if data else ""
-            self.whole(data)
-        except UNREADABLE as error:
-            self.fault = self.fault or Fault("transient", f"the response cannot be read: {error}")
-        return ""
+    def _read(self, events: list[bytes]) -> str:
+        text = ""
+        for data in filter(None, events):
+            try:
+                text += self.event(data)
+            except UNREADABLE as error:
+                self._unreadable(error)
+        return text
+
+    def _unreadable(self, error: Exception) -> None:
+        self.fault = self.fault or Fault("transient", f"the response cannot be read: {error}")
 
     def call(
         self, id: str | None, name: str, arguments: str, opaque: dict[str, Any] | None = None

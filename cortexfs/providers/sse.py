@@ -1,41 +1,38 @@
 """Server-sent events: bytes in, each event's data out."""
 
-import codecs
+import re
+
+_DATA = re.compile(rb"^(?:\xef\xbb\xbf)?data: ?(.*)", re.MULTILINE)
 
 
 class EventSplitter:
-    """Gives the same events however the bytes are split. Event names are dropped: the data repeats them."""
+    """Gives the same events however the bytes are split. One without data, such as a comment, is empty."""
 
     def __init__(self) -> None:
-        self._partial: list[bytes] = []
-        self._data: list[bytes] = []
+        self._pending = bytearray()
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if not chunk:
+        if chunk and (self._after_cr or b"\r" in chunk):
+            chunk = self._with_line_feeds(chunk)
+        searched = max(len(self._pending) - 1, 0)
+        self._pending += chunk
+        end = self._pending.rfind(b"\n\n", searched)
+        if end < 0:
             return []
-        skip_lf, self._after_cr = self._after_cr, chunk.endswith(b"\r")
-        lines = (chunk.removeprefix(b"\n") if skip_lf else chunk).splitlines()
-        rest = None if chunk.endswith((b"\n", b"\r")) else lines.pop()
-        if lines and self._partial:
-            lines[0] = b"".join([*self._partial, lines[0]])
-            self._partial.clear()
-        if rest:
-            self._partial.append(rest)
-        return self._read(lines)
+        events = bytes(self._pending[:end]).split(b"\n\n")
+        del self._pending[: end + 2]
+        # Most events are a single line of data.
+        return [
+            event[6:] if event[:6] == b"data: " and b"\n" not in event else b"\n".join(_DATA.findall(event))
+            for event in events
+        ]
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the closing blank line. It may be cut short."""
-        return self.feed(b"\n\n\n")
+        return self.feed(b"\n\n\n") if self._pending else []
 
-    def _read(self, lines: list[bytes]) -> list[bytes]:
-        events = []
-        for line in lines:
-            if line:
-                line = line.removeprefix(codecs.BOM_UTF8)
-                if line.startswith(b"data:"):
-                    self._data.append(line[5:].removeprefix(b" "))
-            elif self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
-        return events
+    def _with_line_feeds(self, chunk: bytes) -> bytes:
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

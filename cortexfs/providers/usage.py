@@ -28,9 +28,9 @@ class Usage:
 
 def _count(raw: object, *names: str) -> int:
     """The first of these fields that holds a count."""
-    if isinstance(raw, dict):
+    if raw and isinstance(raw, dict):
         for name in names:
-            if (value := raw.get(name)) and type(value) is int and value > 0:
+            if name in raw and (value := raw[name]) and type(value) is int and value > 0:
                 return value
     return 0
 

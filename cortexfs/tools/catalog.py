@@ -50,7 +50,9 @@ class Catalog:
     @property
     def visible(self) -> tuple[Tool[Any], ...]:
         if self._visible is None:
-            shown = [tool for tool in self._tools.values() if not self._is_hidden(tool.group)]
+            shown = [
+                tool for tool in self._tools.values() if not (tool.group and self._is_hidden(tool.group))
+            ]
             self._visible = (*shown, *self._discovery_tools())
         return self._visible
 
@@ -68,10 +70,14 @@ class Catalog:
     @cached_property
     def _tools(self) -> dict[str, Tool[Any]]:
         own = standard_tools(self._context.gate.agent, self._context.site) if self._standard else ()
-        return {tool.name: tool for tool in (*own, *self._extra) if self._permits(tool.name, tool.group)}
+        return self._permitted((*own, *self._extra))
 
-    def _permits(self, name: str, group: str | None) -> bool:
-        return name not in self._remove and group not in self._remove and not self._context.gate.forbids(name)
+    def _permitted(self, tools: Iterable[Tool[Any]]) -> dict[str, Tool[Any]]:
+        removed = self._remove
+        kept = {tool.name: tool for tool in tools if tool.name not in removed and tool.group not in removed}
+        for name in self._context.gate.forbidden(kept):
+            del kept[name]
+        return kept
 
     def _wants_server(self, server: str) -> bool:
         listed, prefix = self._context.gate.agent.tools, server_prefix(server)
@@ -79,18 +85,17 @@ class Catalog:
             name.startswith(prefix) or name in (server, prefix[:-2]) or matches(name, prefix)
             for name in listed
         )
-        return named and self._permits(prefix, server)
+        return named and server not in self._remove and not self._context.gate.forbids(prefix)
 
     def _wants_tool(self, tool: Tool[Any], server: str) -> bool:
         listed, whole = self._context.gate.agent.tools, (server, server_prefix(server)[:-2])
-        named = listed is None or any(name in whole or matches(name, tool.name) for name in listed)
-        return named and self._permits(tool.name, server)
+        return listed is None or any(name in whole or matches(name, tool.name) for name in listed)
 
     async def _connect(self, server: str) -> None:
         from cortexfs.tools.mcp_tools import server_tools
 
         tools = await server_tools(server, server_prefix(server), self._context)
-        self._tools.update((tool.name, tool) for tool in tools if self._wants_tool(tool, server))
+        self._tools.update(self._permitted(tool for tool in tools if self._wants_tool(tool, server)))
         self._unconnected = [name for name in self._unconnected if name != server]
         self._visible = None
 
@@ -115,7 +120,7 @@ class Catalog:
             Tool("search_tools", search, Search, self._search),
             Tool("expand_tools", expand, Expand, self._expand),
         ]
-        return [tool for tool in tools if self._permits(tool.name, None)]
+        return list(self._permitted(tools).values())
 
     async def _search(self, arguments: Search, context: ToolContext) -> str:
         for server in list(self._unconnected):

@@ -1,7 +1,7 @@
 """The gate that every tool call passes, whether our loop or an agent program will run it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -123,9 +123,12 @@ class Gate:
         return for_commands(self._policy.files, self.site, self.rules)
 
     def forbids(self, tool: str) -> bool:
-        """Whether a rule denies the tool whatever its arguments."""
+        return bool(self.forbidden([tool]))
+
+    def forbidden(self, tools: Iterable[str]) -> set[str]:
+        """Those that a rule denies whatever their arguments."""
         blanket = [rule for rule in self.rules if rule.action == "deny" and rule.pattern == "*"]
-        return bool(blanket) and ruling(blanket, tool, Access("external", tool), None) is not None
+        return {tool for tool in tools if blanket and ruling(blanket, tool, Access("external", tool), None)}
 
     def may_search(self, tool: str, path: str, root: str) -> bool:
         """Whether a search that was allowed in `root` may take in this path below it."""

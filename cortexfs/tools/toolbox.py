@@ -149,10 +149,10 @@ class Toolbox:
         )
 
     def _summary(self, decision: Decision) -> str:
-        targets = " ".join(access.target for access in decision.accesses if access.kind != "external")
-        return " ".join(
-            self._clean(targets.removeprefix(f"{self.gate.site.workspace}/"))[:SUMMARY_LENGTH].split()
-        )
+        inside = f"{self.gate.site.workspace}/"
+        touched = (access for access in decision.accesses if access.kind != "external")
+        targets = dict.fromkeys(access.target.removeprefix(inside) for access in touched)
+        return " ".join(self._clean(" ".join(targets))[:SUMMARY_LENGTH].split())
 
     def _runs_beside_others(self, call: ToolCall) -> bool:
         return any(tool.name == call.name and (tool.read_only or tool.concurrent) for tool in self.visible)

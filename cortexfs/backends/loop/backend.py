@@ -9,7 +9,6 @@ from cortexfs.backends.loop.requests import Requests
 from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
 from cortexfs.home.paths import Home
-from cortexfs.providers.address import address_of
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.scripted import read_script
 from cortexfs.providers.transport import Http
@@ -33,7 +32,7 @@ class LoopBackend:
         if profile.api == "scripted":
             read_script(self._home.root / (profile.script or ""))
         else:
-            address_of(profile)
+            self._caller.address(profile)
 
     async def run(self, turn: Turn) -> str:
         system = self._instructions.system_prompt(turn)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from cortexfs.backends.base import Turn
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError, LimitReachedError, ModelUnavailableError
-from cortexfs.providers.address import address_of
+from cortexfs.providers.address import Address, address_of
 from cortexfs.providers.attempt import Attempt, Call, Outcome
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.faults import Fault
@@ -34,6 +34,13 @@ class Caller:
     def __init__(self, http: Http, catalog: Catalog) -> None:
         self._http = http
         self._catalog = catalog
+        self._addresses: dict[tuple[str | None, ...], Address] = {}
+
+    def address(self, profile: Profile) -> Address:
+        key = (profile.api, profile.base_url, profile.api_key_env)
+        if key not in self._addresses:
+            self._addresses[key] = address_of(profile)
+        return self._addresses[key]
 
     async def call(self, turn: Turn, profile: Profile, body: bytes, purpose: str = CHAT) -> Outcome:
         """The attempt that succeeded. Its event is for the caller to commit; the others are committed."""
@@ -60,7 +67,7 @@ class Caller:
             site, speaker = turn.site, turn.agent.name if purpose == CHAT else purpose
             player = Player(turn.log.tree, site.home.root / (profile.script or ""), speaker, _variables(turn))
             return player.play, None
-        address = address_of(profile)
+        address = self.address(profile)
         return (lambda attempt, hear: self._http.post(address, body, attempt, hear)), address.shown
 
 

@@ -18,7 +18,7 @@ from cortexfs.record.messages import UserMessage
 from cortexfs.tools.base import Tool
 
 _KEPT_CONVERSATIONS = 32
-_KEPT_TOOLS = 1024
+_KEPT_HEADS = 64
 
 
 @dataclass(slots=True)
@@ -28,27 +28,29 @@ class _Conversation:
     transcript: Transcript
     seen: int
     """How many messages of the history the transcript has passed."""
-    head: bytes = b""
-    head_of: tuple[object, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class _Head:
+    profile: Profile
+    tools: Sequence[Tool[Any]]
+    """Held, so that the identity of a given schema is not reused."""
+    data: bytes
 
 
 class Requests:
     def __init__(self) -> None:
         self._conversations: dict[tuple[str, str], _Conversation] = {}
-        self._tools: dict[tuple[str | None, str, str], tuple[dict[str, Any], bytes]] = {}
+        self._heads: dict[tuple[object, ...], _Head] = {}
 
     def next_reply(self, turn: Turn, system: str) -> bytes:
-        log, profile, tools = turn.log, turn.profile, turn.toolbox.visible
+        log = turn.log
         conversation, history = self._conversation(turn), log.history()
         conversation.transcript.extend(
             conversation.view.messages(history, conversation.seen), partial(shown, log)
         )
         conversation.seen = len(history)
-        limit = min(filter(None, (turn.max_output_tokens, profile.max_output_tokens)), default=None)
-        if conversation.head_of != (system, tools, limit):
-            conversation.head_of = (system, tools, limit)
-            conversation.head = _head(profile, system, [self._tool(profile, tool) for tool in tools], limit)
-        return conversation.transcript.body(conversation.head)
+        return conversation.transcript.body(self._head(turn, system))
 
     def _conversation(self, turn: Turn) -> _Conversation:
         log, profile = turn.log, turn.profile
@@ -63,22 +65,25 @@ class Requests:
             del self._conversations[next(iter(self._conversations))]
         return conversation
 
-    def _tool(self, profile: Profile, tool: Tool[Any]) -> bytes:
-        key, schema = (profile.api, tool.name, tool.description), tool.schema
-        known = self._tools.get(key)
-        if known is None or (known[0] is not schema and known[0] != schema):
-            if len(self._tools) >= _KEPT_TOOLS:
-                self._tools.clear()
-            encoded = msgspec.json.encode(_dialect(profile).tool(tool.name, tool.description, schema))
-            known = self._tools[key] = (schema, encoded)
-        return known[1]
+    def _head(self, turn: Turn, system: str) -> bytes:
+        """Sessions of one agent share a head, though each has tool objects of its own."""
+        profile, tools = turn.profile, turn.toolbox.visible
+        shapes = [(t.name, t.description, t.arguments, id(t.given_schema)) for t in tools]
+        key = (profile.name, system, turn.max_output_tokens, *shapes)
+        head = self._heads.get(key)
+        if head is None or head.profile != profile:
+            if len(self._heads) >= _KEPT_HEADS:
+                self._heads.clear()
+            limit = min(filter(None, (turn.max_output_tokens, profile.max_output_tokens)), default=None)
+            head = self._heads[key] = _Head(profile, tools, _encode_head(profile, system, tools, limit))
+        return head.data
 
 
 def single_prompt(turn: Turn, profile: Profile, system: str, prompt: str) -> bytes:
     """A request with no tools and no history, for an auxiliary role."""
     transcript = _transcript(profile)
     transcript.extend([UserMessage(prompt)], partial(shown, turn.log))
-    return transcript.body(_head(profile, system, (), profile.max_output_tokens))
+    return transcript.body(_encode_head(profile, system, (), profile.max_output_tokens))
 
 
 def _dialect(profile: Profile) -> Dialect:
@@ -89,10 +94,11 @@ def _transcript(profile: Profile) -> Transcript:
     return Transcript(_dialect(profile), profile.model or "")
 
 
-def _head(profile: Profile, system: str, tools: Sequence[bytes], limit: int | None) -> bytes:
+def _encode_head(profile: Profile, system: str, tools: Sequence[Tool[Any]], limit: int | None) -> bytes:
     """The body up to the conversation. Tools come first: more requests share them than a system prompt."""
     dialect = _dialect(profile)
-    fields: dict[str, object] = {"tools": msgspec.Raw(b"[%b]" % b",".join(tools)) if tools else None}
+    offered = [dialect.tool(tool.name, tool.description, tool.schema) for tool in tools]
+    fields: dict[str, object] = {"tools": offered or None}
     fields |= dialect.fields(profile, system, limit) | profile.extra_option
     fields = {
         name: value for name, value in fields.items() if value is not None and name != dialect.CONVERSATION

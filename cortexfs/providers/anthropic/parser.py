@@ -71,7 +71,7 @@ class AnthropicParser(Parser):
         self._reason: str | None = None
 
     def event(self, data: bytes) -> str:
-        if data.startswith(b"[DONE]"):
+        if data[:6] == b"[DONE]":
             return ""
         event = _EVENT.decode(data)
         if event.type == "content_block_delta" and event.delta:

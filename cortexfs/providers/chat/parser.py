@@ -91,7 +91,7 @@ class ChatParser(Parser):
         self._tier: str | None = None
 
     def event(self, data: bytes) -> str:
-        if data.startswith(b"[DONE]"):
+        if data[:6] == b"[DONE]":
             self.closed = True
             # Without a finish reason, only content that is whole in itself shows that nothing was lost.
             if not self.stop and (self._text or self._calls) and all(call.complete for call in self._calls):

@@ -63,7 +63,7 @@ class ResponsesParser(Parser):
         self._usage: Usage | None = None
 
     def event(self, data: bytes) -> str:
-        if data.startswith(b"[DONE]"):
+        if data[:6] == b"[DONE]":
             return ""
         event = _EVENT.decode(data)
         index = len(self._items) if event.output_index is None else event.output_index
