@@ -107,7 +107,8 @@ def _rows(rows: list[SessionRow]) -> None:
         (
             [
                 *(row.id, _status(row.status, row.stop_reason), row.agent),
-                *(usd(row.cost_usd), local_time(row.updated_at), row.damage or row.title),
+                usd(row.known_cost_usd) + "+?" * (row.cost_usd is None),
+                *(local_time(row.updated_at), row.damage or row.title),
             ]
             for row in rows
         ),

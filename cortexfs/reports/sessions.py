@@ -41,6 +41,7 @@ class SessionRow(Shape, frozen=True):
     sessions: int
     """Itself and its descendants."""
     cost_usd: Decimal | None
+    known_cost_usd: Decimal
     created_at: datetime | None
     updated_at: datetime | None
     damage: str | None
@@ -206,6 +207,7 @@ def list_sessions(home: Home, everything: bool = False) -> list[SessionRow]:
 def session_row(summary: Summary, presence: Presence) -> SessionRow:
     standing = Standing("damaged") if summary.damage else presence.judge(summary.standing or Standing("idle"))
     thread = next((each.id for each in reversed(summary.threads) if not each.parent), None)
+    totals = Totals.sum(bucket.totals for bucket in summary.spend)
     return SessionRow(
         summary.key,
         summary.title,
@@ -216,7 +218,8 @@ def session_row(summary: Summary, presence: Presence) -> SessionRow:
         summary.run,
         thread and qualified(thread, summary.key),
         summary.sessions,
-        known_cost(Totals.sum(bucket.totals for bucket in summary.spend)),
+        known_cost(totals),
+        totals.known,
         summary.created_at,
         summary.updated_at,
         summary.damage,

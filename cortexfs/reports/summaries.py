@@ -12,7 +12,7 @@ import msgspec
 from cortexfs.errors import DamageError
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
-from cortexfs.record.accounting import Ledger, Totals
+from cortexfs.record.accounting import ZERO, Ledger, Totals
 from cortexfs.record.events import Reducer
 from cortexfs.record.pending import PendingLedger
 from cortexfs.record.store import all_keys, folder_of
@@ -47,6 +47,8 @@ class ThreadSummary(Model, frozen=True):
     parent: str | None = None
     task: str | None = None
     cleaned: bool = False
+    partial_cost_usd: Decimal = ZERO
+    """What is known, when `cost_usd` is not."""
 
 
 class Summary(Model, frozen=True):
@@ -151,7 +153,7 @@ def summarize(tree: Tree) -> Summary:
 
 
 def _summarize_thread(tree: Tree, thread: Thread) -> ThreadSummary:
-    created = thread.created
+    created, totals = thread.created, thread_totals(tree, thread)
     return ThreadSummary(
         thread.id,
         created.kind,
@@ -162,13 +164,14 @@ def _summarize_thread(tree: Tree, thread: Thread) -> ThreadSummary:
         thread.run,
         thread.step_count,
         None if thread.ending else ", ".join(map(str, thread.at)),
-        known_cost(thread_totals(tree, thread)),
+        known_cost(totals),
         thread.created_at,
         thread.updated_at,
         thread.ending.approved if thread.ending else thread.approved,
         created.parent,
         f"{thread.task.project}/{thread.task.id}" if thread.task else None,
         thread.cleaned,
+        totals.known if totals.unknown_calls else ZERO,
     )
 
 

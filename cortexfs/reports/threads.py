@@ -21,6 +21,8 @@ from cortexfs.threads.state import Step, Thread, Threads
 from cortexfs.workspaces.refs import WorkspaceRef
 
 LIST_LIMIT = 20
+TREES_SEARCHED = 1000
+"""How far back the default list looks, so that a Home full of plain conversations does not slow it."""
 
 
 class ThreadRow(Shape, frozen=True):
@@ -35,6 +37,8 @@ class ThreadRow(Shape, frozen=True):
     active: str | None
     step_count: int
     total_cost_usd: Decimal | None
+    known_cost_usd: Decimal
+    """Without the calls whose cost is unknown, such as one that is under way."""
     session_id: str
     run_id: str
     parent_id: str | None
@@ -118,7 +122,7 @@ def list_threads(home: Home, everything: bool = False) -> list[ThreadRow]:
     presence = Presence.of(home)
     rows = (
         _row(thread, summary.key, presence)
-        for summary in summaries(home)
+        for summary in islice(summaries(home), None if everything else TREES_SEARCHED)
         for thread in reversed(summary.threads)
         if not thread.cleaned and (everything or thread.kind != "default" or thread.standing.owner)
     )
@@ -140,6 +144,7 @@ def _row(thread: ThreadSummary, key: str, presence: Presence) -> ThreadRow:
         thread.active,
         thread.steps,
         thread.cost_usd,
+        thread.cost_usd or thread.partial_cost_usd,
         qualified(thread.session, key),
         thread.run,
         thread.parent,
@@ -151,22 +156,10 @@ def _row(thread: ThreadSummary, key: str, presence: Presence) -> ThreadRow:
 
 def thread_status(home: Home, id: str, output_limit: int | None = None) -> ThreadView:
     """With a limit, each step's output is shortened to about that many characters; 0 leaves it out."""
-    presence = Presence.of(home)
-    tree, thread = _find_thread(home, id)
-    return thread_view(tree, thread, presence, f"{home.root}/", output_limit)
-
-
-def thread_template(home: Home, id: str) -> Template:
-    """The definition that the thread goes by, whatever its file says today."""
-    tree, thread = _find_thread(home, id)
-    return recall(tree, thread.definition, Template)
-
-
-def _find_thread(home: Home, id: str) -> tuple[Tree, Thread]:
     if not id.startswith("thr_"):
         raise not_found(id, "thr")
-    tree = find(home, id, *FOLDS, Inboxes, KeptValues)
-    return tree, tree.state(Threads)[plain(id)]
+    presence, tree = Presence.of(home), find(home, id, *FOLDS, Inboxes, KeptValues)
+    return thread_view(tree, tree.state(Threads)[plain(id)], presence, f"{home.root}/", output_limit)
 
 
 def thread_view(

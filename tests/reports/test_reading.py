@@ -46,7 +46,7 @@ def test_a_killed_run_reads_as_interrupted_and_its_cost_as_unknown(pair, model_s
     process = pair.start("thread", "run", "pair", "x")
     model_server.wait_for(2)
     (row,) = pair.json("thread", "list")
-    assert (row["status"], row["active"]) == ("running", "critic")
+    assert (row["status"], row["active"], row["knownCostUsd"]) == ("running", "critic", 0.00045)
     wait_until(lambda: list(pair.home.sessions.glob("*/transcript.md")))
     process.kill()
     process.wait()
