@@ -1,6 +1,8 @@
 """The `cortexfs` command. A subcommand's module is imported only when it runs, so help is quick."""
 
+import atexit
 import errno
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -86,6 +88,9 @@ def _fail(ctx: click.Context, message: str, code: Exit) -> None:
 @click.version_option(package_name="cortexfs", message="cortexfs %(version)s")
 def main(home: str | None) -> None:
     """Run teams of coding agents, and keep everything in plain files."""
+    # Starting up makes many objects and no garbage, and at exit the system frees everything anyway.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def task_main() -> None:

@@ -30,7 +30,7 @@ def echo(text: str = "", *, color: str | None = None) -> None:
 
 def note(text: str, *, color: str | None = None) -> None:
     """Progress, a warning or an error."""
-    click.secho(safe(text), fg=color, err=True)
+    print(click.style(safe(text), color) if color and sys.stderr.isatty() else safe(text), file=sys.stderr)
 
 
 def echo_json(value: object, *, indent: int = 2) -> None:
@@ -82,6 +82,11 @@ def usd(amount: Decimal | float | None) -> str:
     if amount is None:
         return "unknown"
     return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
+
+
+def cost(total: Decimal | None, known: Decimal) -> str:
+    """While some call's cost is unknown, or still to come, only a lower bound can be given."""
+    return f"{usd(known)}+?" if total is None else usd(total)
 
 
 def duration(seconds: float) -> str:

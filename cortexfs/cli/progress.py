@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cortexfs.cli.output import duration, local_time, one_line, usd
+from cortexfs.cli.output import cost, duration, local_time, one_line, usd
 from cortexfs.cli.prompt import how_to_answer
 from cortexfs.errors import Exit
 from cortexfs.record.accounting import Accounting
@@ -64,8 +64,7 @@ class Progress:
             case "waiting":
                 self._activity[session] = "waiting"
             case "attempt_finished":
-                known = usd(event["runKnownCostUsd"])
-                self._cost = f"at least {known}" if event["runCostUsd"] is None else known
+                self._cost = cost(event["runCostUsd"], event["runKnownCostUsd"])
                 self._activity.pop(session, None)
             case "tool_finished" | "answered" | "delegation_finished":
                 self._activity.pop(session, None)

@@ -43,11 +43,13 @@ def serve(cli: Invocation, port: int, detach: bool) -> None:
         _announce(cli)
         note(f"Its log is {server.log_file(cli.home)}. `cortexfs stop` ends it.")
         return
+    from cortexfs.slack.service import attach
+
     handler = logging.StreamHandler()
     handler.setFormatter(_LogLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.getLogger().addHandler(handler)
     logging.getLogger("cortexfs").setLevel(logging.INFO)
-    asyncio.run(server.serve(cli.home, port, PAGES, lambda: _announce(cli)))
+    asyncio.run(server.serve(cli.home, port, PAGES, attach, lambda: _announce(cli)))
 
 
 def _announce(cli: Invocation) -> None:

@@ -1,7 +1,18 @@
 """Threads as text."""
 
 from cortexfs.cli.answer import print_question
-from cortexfs.cli.output import duration, echo, fields, local_time, note, one_line, print_patch, table, usd
+from cortexfs.cli.output import (
+    cost,
+    duration,
+    echo,
+    fields,
+    local_time,
+    note,
+    one_line,
+    print_patch,
+    table,
+    usd,
+)
 from cortexfs.cli.progress import spend, verdict
 from cortexfs.reports.threads import StepView, ThreadRow, ThreadView
 from cortexfs.runtime.api.threads import AgentChoice, Changed, Diff, TemplateChoice
@@ -20,7 +31,7 @@ def print_list(rows: list[ThreadRow]) -> None:
                 standing(row),
                 row.template_name,
                 row.step_count,
-                usd(row.total_cost_usd),
+                cost(row.total_cost_usd, row.known_cost_usd),
                 local_time(row.created_at),
                 row.user_message,
             )

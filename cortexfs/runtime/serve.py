@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.lock import HomeBusyError, Owner, read_owner
@@ -14,6 +15,9 @@ from cortexfs.home.paths import Home
 from cortexfs.runtime.api.owner import owner_status, stop_server
 from cortexfs.runtime.client import Client, UnreachableError, find_owner
 from cortexfs.runtime.operations import Nothing
+
+if TYPE_CHECKING:
+    from cortexfs.runtime.runtime import Runtime
 
 STOP_SECONDS = 60
 MAX_LOG_BYTES = 8 * 2**20
@@ -25,13 +29,16 @@ def log_file(home: Home) -> Path:
     return home.run / "server.log"
 
 
-async def serve(home: Home, port: int, pages: Path, on_ready: Callable[[], object]) -> None:
-    """Own the Home until a signal or `stop` says otherwise."""
+async def serve(
+    home: Home, port: int, pages: Path, attach: Callable[["Runtime"], None], on_ready: Callable[[], object]
+) -> None:
+    """Own the Home until a signal or `stop` says otherwise. `attach` adds the chat channels."""
     from cortexfs.runtime.runtime import Runtime
 
     async with Runtime.open(home, resident=True, port=port) as runtime:
         runtime.port.pages = pages
         runtime.listeners.append(log.info)
+        attach(runtime)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, runtime.stopping.set)

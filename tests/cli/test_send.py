@@ -1,6 +1,7 @@
 """`send`: its output, events and exit codes."""
 
 import json
+import resource
 import signal
 import subprocess
 import sys
@@ -79,6 +80,15 @@ def test_with_nobody_to_ask_a_permission_exits_4(cortexfs, model, tmp_path):
     model.script(Call("Write", {"file_path": str(tmp_path / "outside.txt"), "content": "x"}))
     assert cortexfs.events("send", "hi", code=4)[-1]["stopReason"] == "needs_person"
     assert not (tmp_path / "outside.txt").exists()
+
+
+def test_a_record_that_cannot_grow_exits_5(cortexfs, model):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    model.respond(Reply("long " * 30_000))
+    result = cortexfs.events("send", "hi", code=5, preexec_fn=limit_file_size)[-1]
+    assert (result["type"], result["recording"], len(model.requests)) == ("result", "failed", 1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

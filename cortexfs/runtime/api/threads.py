@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta
 
 from cortexfs.authoring.diagram import Diagram, draw
+from cortexfs.config.definitions import Template
 from cortexfs.config.library import Config
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
-from cortexfs.record.kept import KeptValues
+from cortexfs.record.kept import KeptValues, recall
 from cortexfs.reports import threads as views
 from cortexfs.reports.lookup import find, plain
+from cortexfs.reports.standing import Presence
+from cortexfs.reports.summaries import FOLDS
 from cortexfs.runtime.api.runs import Cancelled
 from cortexfs.runtime.operations import ById, Nothing, direct, owned
 from cortexfs.runtime.orders import Folder, Order, Started, absolute
+from cortexfs.sessions.state import Inboxes
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.changes import ThreadChanges
 from cortexfs.threads.state import Threads
@@ -98,6 +102,11 @@ class Diff(Shape, frozen=True):
 class Artifact(Shape, frozen=True):
     id: str
     artifact: str
+
+
+class ThreadInGraph(Shape, frozen=True):
+    thread: views.ThreadView
+    graph: Diagram
 
 
 class Changed(Shape, frozen=True):
@@ -199,9 +208,12 @@ def thread_artifact(home: Home, request: ById) -> Artifact:
 
 
 @direct("GET", "/v1/threads/{id}/graph")
-def thread_graph(home: Home, request: ById) -> Diagram:
-    """Read the steps and edges of the template that a thread goes by."""
-    return draw(views.thread_template(home, request.id))
+def thread_graph(home: Home, request: ThreadQuery) -> ThreadInGraph:
+    """Read a thread together with the steps and edges of the template that it goes by."""
+    presence, tree = Presence.of(home), find(home, request.id, *FOLDS, Inboxes, KeptValues)
+    thread = tree.state(Threads)[plain(request.id)]
+    view = views.thread_view(tree, thread, presence, f"{home.root}/", request.output_limit)
+    return ThreadInGraph(view, draw(recall(tree, thread.definition, Template)))
 
 
 @direct("GET", "/v1/agents")

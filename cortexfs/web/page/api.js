@@ -16,11 +16,22 @@ export const keepToken = (token) => localStorage.setItem(TOKEN, token);
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
 async function exchange(method, address, body, signal) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem(TOKEN)}`, "Content-Type": "application/json" };
-  const response = await fetch(`/v1${address}`, { method, headers, signal, body: body && JSON.stringify(body) });
+  const headers = {
+    Authorization: `Bearer ${localStorage.getItem(TOKEN)}`,
+    "Content-Type": "application/json",
+  };
+  const response = await fetch(`/v1${address}`, {
+    method,
+    headers,
+    signal,
+    body: body && JSON.stringify(body),
+  });
   if (response.ok) return response;
   const isJson = response.headers.get("Content-Type") === "application/json";
-  throw new ApiError(response.status, isJson ? (await response.json()).error : { message: await response.text() });
+  throw new ApiError(
+    response.status,
+    isJson ? (await response.json()).error : { message: await response.text() },
+  );
 }
 
 const call = (method) => async (address, body) => (await exchange(method, address, body)).json();
@@ -55,7 +66,7 @@ export async function* events(run, signal) {
   const response = await exchange("GET", path`/runs/${run}/events`, undefined, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     yield lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));

@@ -28,7 +28,10 @@ let address = location.hash;
 function failure(error) {
   if (error.status !== 401) return problem(error.message);
   const how = ["Run ", h("code", {}, "cortexfs status"), " and open the address that it prints."];
-  return [heading("This page needs its token"), card(null, h("p", {}, "It changes whenever the server starts. ", how))];
+  return [
+    heading("This page needs its token"),
+    card(null, h("p", {}, "It changes whenever the server starts. ", how)),
+  ];
 }
 
 async function route() {

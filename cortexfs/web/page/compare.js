@@ -8,7 +8,12 @@ import { card, empty, facts, field, form, heading, link, problem, table } from "
 
 function chooser(rows, chosen) {
   const select = (name, value) => {
-    const option = (row) => h("option", { value: row.runId, selected: row.runId === value }, `${when(row.createdAt)} · ${row.title}`);
+    const option = (row) =>
+      h(
+        "option",
+        { value: row.runId, selected: row.runId === value },
+        `${when(row.createdAt)} · ${row.title}`,
+      );
     return h("select", { name }, rows.map(option));
   };
   return form(
@@ -25,7 +30,12 @@ function side(name, stats) {
   const where = stats.threadId ? path`/threads/${stats.threadId}` : path`/sessions/${stats.sessionId}`;
   return card(
     [`Run ${name} · `, link(where, stats.threadId ?? stats.runId)],
-    facts({ Ending: ending, Time: duration(stats.durationMs), Steps: stats.byStep.length, Record: stats.recording }),
+    facts({
+      Ending: ending,
+      Time: duration(stats.durationMs),
+      Steps: stats.byStep.length,
+      Record: stats.recording,
+    }),
     spending(stats.accounting),
     costs(stats),
   );
@@ -33,7 +43,11 @@ function side(name, stats) {
 
 function differences({ configuration, sameMessage, sameContext }) {
   const value = (key) => (row) => h("code", {}, JSON.stringify(row[key]));
-  const columns = [["Setting", (row) => row.path, "text"], ["A", value("a")], ["B", value("b")]];
+  const columns = [
+    ["Setting", (row) => row.path, "text"],
+    ["A", value("a")],
+    ["B", value("b")],
+  ];
   const caveat = (same, text) => !same && h("p", { class: "remark" }, text);
   return card(
     "What differed",
@@ -45,10 +59,17 @@ function differences({ configuration, sameMessage, sameContext }) {
 
 export async function compare(signal, a, b) {
   const rows = (await get("/sessions")).filter((row) => row.runId);
-  const top = [heading("Compare"), card(null, rows.length > 1 ? chooser(rows, [a, b]) : empty("It takes two runs to compare."))];
+  const top = [
+    heading("Compare"),
+    card(null, rows.length > 1 ? chooser(rows, [a, b]) : empty("It takes two runs to compare.")),
+  ];
   if (!b) return top;
   return get(path`/stats/compare?a=${a}&b=${b}`).then(
-    (both) => [top, h("div", { class: "columns even" }, side("A", both.a), side("B", both.b)), differences(both)],
+    (both) => [
+      top,
+      h("div", { class: "columns even" }, side("A", both.a), side("B", both.b)),
+      differences(both),
+    ],
     (error) => [top, problem(error.message)],
   );
 }

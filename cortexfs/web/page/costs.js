@@ -28,5 +28,6 @@ const shares = (title, name, rows) =>
 export const costs = (stats) => [
   shares("Agent", (row) => row.name, stats.byAgent),
   shares("Model", (row) => row.name, stats.byModel),
-  stats.byStep.length > 1 && shares("Step", (row) => `${row.step}. ${endpoint(row)}`, stats.byStep.slice(0, 100)),
+  stats.byStep.length > 1 &&
+    shares("Step", (row) => `${row.step}. ${endpoint(row)}`, stats.byStep.slice(0, 100)),
 ];

@@ -5,13 +5,18 @@ export function usd(amount) {
   return `$${Number(amount).toFixed(amount > 0 && amount < 1 ? 4 : 2)}`;
 }
 
+/** While some call's cost is unknown, or still to come, only a lower bound can be given. */
+export const cost = (total, known) => (total == null ? `at least ${usd(known)}` : usd(total));
+
 export function duration(milliseconds) {
   if (milliseconds == null) return "";
   const seconds = Math.floor(milliseconds / 1000);
   if (seconds < 1) return `${Math.round(milliseconds)} ms`;
   if (seconds < 60) return `${(milliseconds / 1000).toFixed(1)} s`;
   const minutes = Math.floor(seconds / 60);
-  return minutes < 60 ? `${minutes} min ${seconds % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return minutes < 60
+    ? `${minutes} min ${seconds % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
 const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });

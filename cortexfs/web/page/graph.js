@@ -61,7 +61,9 @@ const caption = (x, y, text) => svg("text", { x, y, class: "note" }, text);
 function straight(from, to, label) {
   const [y1, y2] = [from, to].map(({ top, bottom }) => (top + bottom) / 2);
   const middle = (from.right + to.left) / 2;
-  const captions = wrapped(label).toReversed().map((line, index) => caption(middle, (y1 + y2) / 2 - 8 - 13 * index, line));
+  const captions = wrapped(label)
+    .toReversed()
+    .map((line, index) => caption(middle, (y1 + y2) / 2 - 8 - 13 * index, line));
   return [`M${from.right} ${y1} C${middle} ${y1} ${middle} ${y2} ${to.left - 1} ${y2}`, captions];
 }
 
@@ -72,7 +74,10 @@ function detour(from, to, label, lane) {
   const [across, bend] = [x2 < x1 ? -9 : 9, 9 * down];
   const turns = `V${lane - bend} q0 ${bend} ${across} ${bend} H${x2 - across} q${across} 0 ${across} ${-bend}`;
   const text = label.length > 40 ? `${label.slice(0, 39)}…` : label;
-  return [`M${x1} ${from[side]} ${turns} V${to[side] + down}`, caption((x1 + x2) / 2, lane + (down > 0 ? 14 : -6), text)];
+  return [
+    `M${x1} ${from[side]} ${turns} V${to[side] + down}`,
+    caption((x1 + x2) / 2, lane + (down > 0 ? 14 : -6), text),
+  ];
 }
 
 function step(id, box, { state, note }) {
@@ -88,16 +93,41 @@ export function graph(diagram, mark = () => ({})) {
   const edges = diagram.edges.map(({ sources, targets, label }) => {
     const [from, to] = [sources, targets].map((ids) => around(ids.map((id) => boxes.get(id))));
     const lane = () => (to.column > from.column ? (above -= LANE) : (below += LANE));
-    const [d, captions] = to.column === from.column + 1 ? straight(from, to, label) : detour(from, to, label, lane());
+    const [d, captions] =
+      to.column === from.column + 1 ? straight(from, to, label) : detour(from, to, label, lane());
     const frame = targets.length > 1 && rectangle(to, "frame");
-    return svg("g", { class: "edge" }, svg("title", {}, label), frame, svg("path", { d, "marker-end": "url(#arrow)" }), captions);
+    return svg(
+      "g",
+      { class: "edge" },
+      svg("title", {}, label),
+      frame,
+      svg("path", { d, "marker-end": "url(#arrow)" }),
+      captions,
+    );
   });
   const [top, height] = [above - 18, below - above + 36];
-  const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" };
-  const inWords = diagram.edges.map(({ sources, targets, label }) => `${sources} to ${targets} ${label}`).join("; ");
+  const arrow = {
+    id: "arrow",
+    viewBox: "0 0 8 8",
+    refX: 7,
+    refY: 4,
+    markerWidth: 7,
+    markerHeight: 7,
+    orient: "auto",
+  };
+  const inWords = diagram.edges
+    .map(({ sources, targets, label }) => `${sources} to ${targets} ${label}`)
+    .join("; ");
   const drawing = svg(
     "svg",
-    { class: "graph", width, height, viewBox: `0 ${top} ${width} ${height}`, role: "img", "aria-label": inWords },
+    {
+      class: "graph",
+      width,
+      height,
+      viewBox: `0 ${top} ${width} ${height}`,
+      role: "img",
+      "aria-label": inWords,
+    },
     svg("marker", arrow, svg("path", { d: "M0 0L8 4L0 8z" })),
     edges,
     [...boxes].map(([id, box]) => step(id, box, mark(id) ?? {})),

@@ -4,24 +4,35 @@ import { get, path, poll, post } from "./api.js";
 import { h, keyed } from "./dom.js";
 import { block, card, empty, form, heading, link } from "./widgets.js";
 
-const TITLES = { permission: "asks for permission", question: "has a question", approval: "Your approval is needed" };
+const TITLES = {
+  permission: "asks for permission",
+  question: "has a question",
+  approval: "Your approval is needed",
+};
 
 const button = (value, label, kind) => h("button", { value, class: kind }, label);
 
-const words = (label) => h("input", { name: "text", autocomplete: "off", placeholder: label, "aria-label": label });
+const words = (label) =>
+  h("input", { name: "text", autocomplete: "off", placeholder: label, "aria-label": label });
 
 // Enter in the text field presses the first button, so that is the one which grants nothing.
 function choices({ kind, rule, options }) {
   if (kind === "question") {
-    return [words("Your answer"), button("", "Answer", "primary"), options.map((option) => button(option, option))];
+    return [
+      words("Your answer"),
+      button("", "Answer", "primary"),
+      options.map((option) => button(option, option)),
+    ];
   }
-  if (kind === "approval") return [words("A note"), button("reject", "Send back"), button("approve", "Approve", "primary")];
+  if (kind === "approval")
+    return [words("A note"), button("reject", "Send back"), button("approve", "Approve", "primary")];
   const always = rule && button("always", "Always in this project");
   return [words("What to do instead"), button("deny", "Deny"), always, button("allow", "Allow", "primary")];
 }
 
 function send({ id, kind }, text, choice) {
-  if (kind === "approval") return post(path`/threads/${id}/reply`, { text: text ? `${choice}: ${text}` : choice });
+  if (kind === "approval")
+    return post(path`/threads/${id}/reply`, { text: text ? `${choice}: ${text}` : choice });
   const answer = (body) => post(path`/questions/${id}/answer`, body);
   if (kind === "permission") return answer({ allow: choice !== "deny", always: choice === "always", text });
   if (!choice && !text.trim()) throw new Error("Type an answer first.");
@@ -46,7 +57,14 @@ function question(asked, refresh) {
 /** An element for open questions, and the function that shows them in it. */
 export function questionList(refresh) {
   const element = h("div");
-  return [element, keyed(element, (asked) => asked.id, (asked) => question(asked, refresh))];
+  return [
+    element,
+    keyed(
+      element,
+      (asked) => asked.id,
+      (asked) => question(asked, refresh),
+    ),
+  ];
 }
 
 export async function questions(signal) {

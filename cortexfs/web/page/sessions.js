@@ -3,7 +3,7 @@
 import { get, path, poll, post } from "./api.js";
 import { costs, spending } from "./costs.js";
 import { fill, h, region, svg } from "./dom.js";
-import { duration, usd, when } from "./format.js";
+import { cost, duration, usd, when } from "./format.js";
 import * as ui from "./widgets.js";
 
 const MOST_ROWS = 300;
@@ -13,7 +13,7 @@ const COLUMNS = [
   ["Title", (row) => ui.link(path`/sessions/${row.id}`, row.title || row.id), "text"],
   ["Workspace", (row) => row.workspace?.name, "wide"],
   ["Sessions", (row) => row.sessions, "number wide"],
-  ["Cost", (row) => usd(row.costUsd), "number wide"],
+  ["Cost", (row) => cost(row.costUsd, row.knownCostUsd), "number wide"],
   ["Started", (row) => when(row.createdAt), "wide muted"],
 ];
 
@@ -38,13 +38,19 @@ function tree([shares, root, current]) {
   const children = Map.groupBy(all, parentOf);
   const branch = (parent) => {
     const below = children.get(parent) ?? [];
-    const items = below.filter((share, index) => index < MOST_ROWS || share.sessionId === current).map((share) => {
-      const address = { class: "item", href: path`#/sessions/${share.sessionId}`, title: share.title };
-      const label = [share.parentId ? share.agent : "root", share.knownUsd > 0 && ui.muted(usd(share.knownUsd))];
-      const item = h("a", { ...address, "aria-current": share.sessionId === current && "page" }, label);
-      return h("li", {}, item, branch(plain(share.sessionId)));
-    });
-    const rest = below.length > items.length && h("li", { class: "muted" }, `and ${below.length - items.length} more`);
+    const items = below
+      .filter((share, index) => index < MOST_ROWS || share.sessionId === current)
+      .map((share) => {
+        const address = { class: "item", href: path`#/sessions/${share.sessionId}`, title: share.title };
+        const label = [
+          share.parentId ? share.agent : "root",
+          share.knownUsd > 0 && ui.muted(usd(share.knownUsd)),
+        ];
+        const item = h("a", { ...address, "aria-current": share.sessionId === current && "page" }, label);
+        return h("li", {}, item, branch(plain(share.sessionId)));
+      });
+    const rest =
+      below.length > items.length && h("li", { class: "muted" }, `and ${below.length - items.length} more`);
     return below.length > 0 && h("ul", { class: !parent && "tree" }, items, rest);
   };
   return branch(null);
@@ -59,7 +65,8 @@ function entries({ messages, tools }) {
     if (role === "user") return [{ role, text: message.text }];
     if (role === "tool") return (Object.assign(calls.get(message.call) ?? {}, { result: message }), []);
     return message.parts.map((part) => {
-      if (part.type !== "tool_call") return { role: part.type === "text" ? role : part.type, text: part.text };
+      if (part.type !== "tool_call")
+        return { role: part.type === "text" ? role : part.type, text: part.text };
       return calls.set(part.id, { role: "tool", call: part, row: rows.get(part.id) }).get(part.id);
     });
   });
@@ -73,7 +80,12 @@ function entry({ role, text, call, row, result }) {
     return h("article", { class: `message ${role}` }, h("header", {}, who), ui.block(text, "prose"));
   }
   const state = result ? result.isError && ui.badge("failed") : ui.badge("running", "no result yet");
-  const title = [h("strong", {}, call.name), state, h("span", { class: "text mono" }, row?.summary), row && ui.muted(elapsed(row))];
+  const title = [
+    h("strong", {}, call.name),
+    state,
+    h("span", { class: "text mono" }, row?.summary),
+    row && ui.muted(elapsed(row)),
+  ];
   return ui.disclosure(title, () => [ui.block(call.arguments), result && ui.block(result.text)]);
 }
 
@@ -86,8 +98,15 @@ function attempt(id, row) {
   ];
   return ui.disclosure(title, async () => {
     const { request, response } = await get(path`/sessions/${id}/attempts/${row.id}`);
-    const body = (label, text) => [h("h2", {}, label), text == null ? ui.empty("Not recorded.") : ui.block(text)];
-    return [ui.facts({ Address: row.url, Status: row.httpStatus, Gap: row.gap }), body("Request", request), body("Response", response)];
+    const body = (label, text) => [
+      h("h2", {}, label),
+      text == null ? ui.empty("Not recorded.") : ui.block(text),
+    ];
+    return [
+      ui.facts({ Address: row.url, Status: row.httpStatus, Gap: row.gap }),
+      body("Request", request),
+      body("Response", response),
+    ];
   });
 }
 
@@ -99,10 +118,24 @@ function timeline(spans) {
   const share = (milliseconds) => (100 * milliseconds) / (Math.max(...ends) - first || 1);
   const bar = (span) => {
     const start = new Date(span.startedAt);
-    const [x, width] = [Math.min(share(start - first), 99.4), Math.max(share(ends[shown.indexOf(span)] - start), 0.6)];
-    return svg("svg", { class: `timeline ${span.kind}` }, svg("rect", { x: `${x}%`, width: `${width}%`, height: 10, rx: 2 }));
+    const [x, width] = [
+      Math.min(share(start - first), 99.4),
+      Math.max(share(ends[shown.indexOf(span)] - start), 0.6),
+    ];
+    return svg(
+      "svg",
+      { class: `timeline ${span.kind}` },
+      svg("rect", { x: `${x}%`, width: `${width}%`, height: 10, rx: 2 }),
+    );
   };
-  return ui.table([["What", (span) => span.label], ["When", bar, "text"], ["Time", elapsed, "number"]], shown);
+  return ui.table(
+    [
+      ["What", (span) => span.label],
+      ["When", bar, "text"],
+      ["Time", elapsed, "number"],
+    ],
+    shown,
+  );
 }
 
 function spans(view, stats) {
@@ -128,14 +161,24 @@ function about(view) {
 export async function session(signal, id) {
   const root = id.replace(/^(ses_\w{12})\w*/, "$1");
   const [title, state, family, facts] = ["h1", "span", "nav", "div"].map((tag) => h(tag));
-  const [transcript, showEntries] = ui.tail((each) => `${each.index} ${Boolean(each.result)} ${Boolean(each.row)}`, entry);
-  const [attempts, showAttempts] = ui.tail((row) => `${row.id} ${row.status}`, (row) => attempt(id, row));
+  const [transcript, showEntries] = ui.tail(
+    (each) => `${each.index} ${Boolean(each.result)} ${Boolean(each.row)}`,
+    entry,
+  );
+  const [attempts, showAttempts] = ui.tail(
+    (row) => `${row.id} ${row.status}`,
+    (row) => attempt(id, row),
+  );
   const [showTree, showAbout] = [region(family, tree), region(facts, about)];
-  const cancel = ui.action("Cancel", async () => {
-    if (await ui.confirmed("Cancel this session's work and that of its children?", "Cancel it")) {
-      await post(path`/sessions/${id}/cancel`).then(refresh);
-    }
-  }, "danger");
+  const cancel = ui.action(
+    "Cancel",
+    async () => {
+      if (await ui.confirmed("Cancel this session's work and that of its children?", "Cancel it")) {
+        await post(path`/sessions/${id}/cancel`).then(refresh);
+      }
+    },
+    "danger",
+  );
   let [view, stats] = [];
 
   async function refresh() {
@@ -150,15 +193,31 @@ export async function session(signal, id) {
   }
 
   await poll(signal, refresh);
-  const steer = ui.messenger("Steer this session", (text) => post(path`/sessions/${id}/steer`, { text }).then(refresh));
+  const steer = ui.messenger("Steer this session", (text) =>
+    post(path`/sessions/${id}/steer`, { text }).then(refresh),
+  );
   const panels = ui.tabs({
-    Transcript: [!view.messages.length && view.children.length > 0 && ui.empty("Its children hold the conversation."), transcript, steer],
+    Transcript: [
+      !view.messages.length && view.children.length > 0 && ui.empty("Its children hold the conversation."),
+      transcript,
+      steer,
+    ],
     Attempts: attempts,
     Timeline: () => timeline(spans(view, stats)),
-    Costs: () => [h("h2", {}, "This session with its children"), spending(view.accounting), h("h2", {}, "The whole tree"), costs(stats)],
+    Costs: () => [
+      h("h2", {}, "This session with its children"),
+      spending(view.accounting),
+      h("h2", {}, "The whole tree"),
+      costs(stats),
+    ],
   });
   return [
     h("div", { class: "heading" }, title, state, h("div", { class: "buttons" }, cancel)),
-    h("div", { class: "columns" }, ui.card("Session tree", family), h("div", {}, ui.card(null, facts), ui.card(null, panels))),
+    h(
+      "div",
+      { class: "columns" },
+      ui.card("Session tree", family),
+      h("div", {}, ui.card(null, facts), ui.card(null, panels)),
+    ),
   ];
 }

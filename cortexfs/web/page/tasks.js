@@ -9,14 +9,21 @@ function branch(tasks, top) {
   const item = (task) => {
     const label = [h("span", {}, task.text, " ", ui.muted(task.template)), ui.badge(task.state)];
     const address = path`#/tasks/${task.project}/${task.id}`;
-    return h("li", {}, h("a", { class: "item", href: address, title: task.reason }, label), branch(task.children));
+    return h(
+      "li",
+      {},
+      h("a", { class: "item", href: address, title: task.reason }, label),
+      branch(task.children),
+    );
   };
   return tasks.length > 0 && h("ul", { class: top ? "tree" : null }, tasks.map(item));
 }
 
 function projects(trees) {
   const hint = ["No unfinished tasks. Add one with ", h("code", {}, "cortexfs task add"), "."];
-  const cards = trees.filter(({ tasks }) => tasks.length).map(({ project, tasks }) => ui.card(project, branch(tasks, true)));
+  const cards = trees
+    .filter(({ tasks }) => tasks.length)
+    .map(({ project, tasks }) => ui.card(project, branch(tasks, true)));
   return cards.length ? cards : ui.card(null, ui.empty(hint));
 }
 
@@ -32,7 +39,9 @@ export async function tasks(signal) {
 function moves(task) {
   if (task.status === "done") return [];
   const unapproved = task["approval-needed"] && !task["approved-at"];
-  return [unapproved && "approve", task["blocked-by"] && "unblock", task.paused ? "resume" : "pause"].filter(Boolean);
+  return [unapproved && "approve", task["blocked-by"] && "unblock", task.paused ? "resume" : "pause"].filter(
+    Boolean,
+  );
 }
 
 function details(task, move) {
@@ -50,14 +59,22 @@ function details(task, move) {
   });
   return [
     ui.heading(task.text, ui.badge(task.state), h("div", { class: "buttons" }, moves(task).map(button))),
-    ui.card(null, facts, ui.facts({ "Done when": task["done-when"], Why: task.why }), task.reason && h("p", { class: "remark" }, task.reason)),
+    ui.card(
+      null,
+      facts,
+      ui.facts({ "Done when": task["done-when"], Why: task.why }),
+      task.reason && h("p", { class: "remark" }, task.reason),
+    ),
     task.result && ui.card("Result", ui.block(task.result, "prose")),
   ];
 }
 
 function history(checkpoints) {
   const row = ({ commit, at, message, diff }) =>
-    ui.disclosure([h("code", {}, commit.slice(0, 8)), h("span", { class: "text" }, message), ui.muted(when(at))], () => ui.patch(diff));
+    ui.disclosure(
+      [h("code", {}, commit.slice(0, 8)), h("span", { class: "text" }, message), ui.muted(when(at))],
+      () => ui.patch(diff),
+    );
   return checkpoints.length > 0 && ui.card("The manager's checkpoints", checkpoints.map(row));
 }
 

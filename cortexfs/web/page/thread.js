@@ -2,7 +2,7 @@
 
 import { events, get, path, poll, post } from "./api.js";
 import { fill, h, region } from "./dom.js";
-import { count, duration, endpoint, usd, when, words } from "./format.js";
+import { cost, count, duration, endpoint, usd, when, words } from "./format.js";
 import { END, graph } from "./graph.js";
 import { questionList } from "./questions.js";
 import * as ui from "./widgets.js";
@@ -11,20 +11,21 @@ const ACTIVITY_LINES = 5;
 
 const isLive = ({ status }) => status === "running" || status === "waiting";
 
-const atLeast = (money) => `at least ${usd((money.reported ?? money.estimated) + money.subscriptionEquivalent)}`;
+const known = (money) => (money.reported ?? money.estimated) + money.subscriptionEquivalent;
 
 function summary(view) {
   return [
     ui.facts({
       Template: view.templateName,
       Steps: view.steps.length,
-      Cost: view.totalCostUsd == null ? atLeast(view.accounting.usd) : usd(view.totalCostUsd),
+      Cost: cost(view.totalCostUsd, known(view.accounting.usd)),
       Started: when(view.createdAt),
       "Ended by": words(view.stopReason),
       Workspace: view.workspace?.worktree?.branch ?? view.workspace?.name,
       Session: ui.link(path`/sessions/${view.sessionId}`, view.sessionId),
       Parent: view.parentId && ui.link(path`/threads/${view.parentId}`, view.parentId),
-      Children: view.children.length > 0 && view.children.map((id) => [ui.link(path`/threads/${id}`, id), " "]),
+      Children:
+        view.children.length > 0 && view.children.map((id) => [ui.link(path`/threads/${id}`, id), " "]),
     }),
     [view.note, ...view.warnings].map((text) => text && h("p", { class: "remark" }, text)),
   ];
@@ -36,14 +37,20 @@ function marks(view) {
   for (const step of view.steps) {
     const runs = (found[endpoint(step)]?.runs ?? 0) + 1;
     const active = isLive(view) && isLive(step);
-    found[endpoint(step)] = { runs, state: active ? "active" : "visited", note: active ? step.status : count(runs, "run") };
+    found[endpoint(step)] = {
+      runs,
+      state: active ? "active" : "visited",
+      note: active ? step.status : count(runs, "run"),
+    };
   }
   return found;
 }
 
 function stepRow(id, step) {
   const detail = async () => {
-    const { output, modifiedFiles } = (await get(path`/threads/${id}`)).steps.find((each) => each.step === step.step);
+    const { output, modifiedFiles } = (await get(path`/threads/${id}`)).steps.find(
+      (each) => each.step === step.step,
+    );
     return [
       output && ui.block(output, "prose"),
       modifiedFiles.length > 0 && h("p", { class: "muted" }, `Changed ${modifiedFiles.join(", ")}`),
@@ -57,7 +64,8 @@ function stepRow(id, step) {
       h("strong", {}, endpoint(step)),
       !done && ui.badge(step.status),
       h("span", { class: "text" }, step.output),
-      done && h("span", { class: "muted number wide" }, `${duration(step.durationMs)} · ${usd(step.costUsd)}`),
+      done &&
+        h("span", { class: "muted number wide" }, `${duration(step.durationMs)} · ${usd(step.costUsd)}`),
     ],
     detail,
   );
@@ -66,7 +74,8 @@ function stepRow(id, step) {
 function controls(id, status, refresh) {
   const act = (verb) => post(`${path`/threads/${id}`}/${verb}`, {}).then(refresh);
   if (isLive({ status })) {
-    const cancel = async () => (await ui.confirmed("Cancel this thread and all that it started?", "Cancel it")) && act("cancel");
+    const cancel = async () =>
+      (await ui.confirmed("Cancel this thread and all that it started?", "Cancel it")) && act("cancel");
     return ui.action("Cancel", cancel, "danger");
   }
   return status === "failed" && ui.action("Resume", () => act("resume"));
@@ -79,11 +88,16 @@ async function showActivity(element, { runId, artifactPath }, signal) {
     for await (const batch of events(runId, signal)) {
       for (const event of batch) {
         if (event.type === "step_started") lines = [];
-        if (event.type === "tool_started") lines.push(`${event.agent}: ${event.name} ${event.summary.replace(artifactPath, "the artifact")}`);
-        if (event.type === "waiting" && event.until) lines.push(`Waiting until ${when(event.until)}: ${event.text}`);
+        if (event.type === "tool_started")
+          lines.push(`${event.agent}: ${event.name} ${event.summary.replace(artifactPath, "the artifact")}`);
+        if (event.type === "waiting" && event.until)
+          lines.push(`Waiting until ${when(event.until)}: ${event.text}`);
       }
       lines = lines.slice(-ACTIVITY_LINES);
-      fill(element, lines.map((line) => h("div", {}, line)));
+      fill(
+        element,
+        lines.map((line) => h("div", {}, line)),
+      );
     }
   } catch (error) {
     if (!signal.aborted) console.warn(error);
@@ -106,25 +120,34 @@ function contents(id, steps) {
 export async function thread(signal, id) {
   const [title, state, buttons, about, picture] = ["h1", "span", "div", "div", "div"].map((tag) => h(tag));
   const [activity, unread] = [h("div", { class: "activity mono muted" }), h("div")];
-  const [steps, showSteps] = ui.tail((step) => `${step.step} ${step.status}`, (step) => stepRow(id, step));
+  const [steps, showSteps] = ui.tail(
+    (step) => `${step.step} ${step.status}`,
+    (step) => stepRow(id, step),
+  );
   const [asked, showAsked] = questionList(() => refresh());
-  const reply = ui.messenger("Tell the thread something", (text) => post(path`/threads/${id}/reply`, { text }).then(refresh));
+  const reply = ui.messenger("Tell the thread something", (text) =>
+    post(path`/threads/${id}/reply`, { text }).then(refresh),
+  );
   const showAbout = region(about, summary);
   const showButtons = region(buttons, (status) => controls(id, status, refresh));
   const showGraph = region(picture, ([diagram, marked]) => graph(diagram, (node) => marked[node]));
-  let [following, diagram, version] = [];
+  let following;
 
   async function refresh() {
-    const view = await get(path`/threads/${id}?outputLimit=160`);
+    const { thread: view, graph: diagram } = await get(path`/threads/${id}/graph?outputLimit=160`);
     const waiting = view.status === "waiting" || view.questions.length ? await get("/questions") : [];
-    if (version !== view.steps.length) [diagram, version] = [await get(path`/threads/${id}/graph`), view.steps.length];
     fill(title, view.userMessage.trim().split("\n", 1)[0].slice(0, 140));
     fill(state, ui.standing(view));
-    fill(unread, view.metadata.pendingMessages.map((text) => h("p", { class: "muted" }, `Not yet read: ${text}`)));
+    fill(
+      unread,
+      view.metadata.pendingMessages.map((text) => h("p", { class: "muted" }, `Not yet read: ${text}`)),
+    );
     showAbout({ ...view, steps: { length: view.steps.length } });
     showButtons(view.status);
     showGraph([diagram, marks(view)]);
-    showAsked(waiting.filter((each) => each.threadId === id || view.questions.some((own) => own.id === each.id)));
+    showAsked(
+      waiting.filter((each) => each.threadId === id || view.questions.some((own) => own.id === each.id)),
+    );
     showSteps(view.steps);
     reply.hidden = !isLive(view) || asked.hasChildNodes();
     if (view.status === "running" && following !== view.runId) {

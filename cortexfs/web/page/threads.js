@@ -2,7 +2,7 @@
 
 import { get, path, poll, post } from "./api.js";
 import { h, region } from "./dom.js";
-import { usd, when } from "./format.js";
+import { cost, when } from "./format.js";
 import { card, empty, field, form, heading, link, standing, table } from "./widgets.js";
 
 const COLUMNS = [
@@ -10,7 +10,7 @@ const COLUMNS = [
   ["Message", (row) => link(path`/threads/${row.id}`, row.userMessage), "text"],
   ["Template", (row) => row.templateName, "wide"],
   ["Steps", (row) => row.stepCount, "number wide"],
-  ["Cost", (row) => usd(row.totalCostUsd), "number wide"],
+  ["Cost", (row) => cost(row.totalCostUsd, row.knownCostUsd), "number wide"],
   ["Started", (row) => when(row.createdAt), "wide muted"],
 ];
 
@@ -20,8 +20,15 @@ async function start({ maxCost, worktree, ...order }) {
 }
 
 async function startForm() {
-  const [templates, agents, { workspaces }] = await Promise.all(["/templates", "/agents", "/overview"].map((each) => get(each)));
-  const group = (label, choices) => h("optgroup", { label }, choices.map(({ name }) => h("option", {}, name)));
+  const [templates, agents, { workspaces }] = await Promise.all(
+    ["/templates", "/agents", "/overview"].map((each) => get(each)),
+  );
+  const group = (label, choices) =>
+    h(
+      "optgroup",
+      { label },
+      choices.map(({ name }) => h("option", {}, name)),
+    );
   const folder = { name: "workspace", required: true, list: "workspaces", value: workspaces.at(-1) };
   return form(
     {},
@@ -30,11 +37,21 @@ async function startForm() {
     h(
       "div",
       { class: "row" },
-      field("Template or agent", h("select", { name: "template" }, group("Templates", templates), group("Agents", agents))),
+      field(
+        "Template or agent",
+        h("select", { name: "template" }, group("Templates", templates), group("Agents", agents)),
+      ),
       field("Workspace folder", h("input", folder)),
-      field("Cost limit in USD", h("input", { name: "maxCost", type: "number", min: 0, step: "any", placeholder: "none" })),
+      field(
+        "Cost limit in USD",
+        h("input", { name: "maxCost", type: "number", min: 0, step: "any", placeholder: "none" }),
+      ),
     ),
-    h("datalist", { id: "workspaces" }, workspaces.map((value) => h("option", { value }))),
+    h(
+      "datalist",
+      { id: "workspaces" },
+      workspaces.map((value) => h("option", { value })),
+    ),
     h(
       "div",
       { class: "row" },
@@ -56,6 +73,9 @@ export async function threads(signal) {
     starter.replaceChildren(card("New thread", await startForm()));
     starter.querySelector("textarea").focus();
   };
-  const buttons = [h("label", { class: "muted" }, all, " Show all"), h("button", { class: "primary", onclick: open }, "New thread")];
+  const buttons = [
+    h("label", { class: "muted" }, all, " Show all"),
+    h("button", { class: "primary", onclick: open }, "New thread"),
+  ];
   return [heading("Threads", h("div", { class: "buttons" }, buttons)), starter, list];
 }

@@ -16,7 +16,9 @@ export function standing({ status, stopReason, approved, waitingFor }) {
 
 export function patch(text) {
   const kinds = { "+": "added", "-": "removed", "@": "muted" };
-  return block(text.split(/^/m).map((line) => (kinds[line[0]] ? h("span", { class: kinds[line[0]] }, line) : line)));
+  return block(
+    text.split(/^/m).map((line) => (kinds[line[0]] ? h("span", { class: kinds[line[0]] }, line) : line)),
+  );
 }
 
 /** The last items of a long list, under a button that brings earlier ones. Returns the element and its update. */
@@ -29,7 +31,11 @@ export function tail(key, draw, size = 100) {
     more.hidden = items.length <= shown;
     update(items.slice(-shown));
   };
-  const more = h("button", { class: "earlier", onclick: () => ((shown *= 3), show(items)) }, "Show earlier ones");
+  const more = h(
+    "button",
+    { class: "earlier", onclick: () => ((shown *= 3), show(items)) },
+    "Show earlier ones",
+  );
   return [h("div", {}, more, list), show];
 }
 
@@ -41,7 +47,13 @@ export const messenger = (label, send) =>
       await send(text);
       element.reset();
     },
-    h("input", { name: "text", required: true, autocomplete: "off", placeholder: label, "aria-label": label }),
+    h("input", {
+      name: "text",
+      required: true,
+      autocomplete: "off",
+      placeholder: label,
+      "aria-label": label,
+    }),
     h("button", {}, "Send"),
   );
 
@@ -53,7 +65,8 @@ export const muted = (...children) => h("span", { class: "muted" }, children);
 
 export const block = (text, kind = "") => h("pre", { class: kind, tabindex: 0 }, text);
 
-export const card = (title, ...children) => h("section", { class: "card" }, title && h("h2", {}, title), children);
+export const card = (title, ...children) =>
+  h("section", { class: "card" }, title && h("h2", {}, title), children);
 
 export const heading = (title, ...beside) => h("div", { class: "heading" }, h("h1", {}, title), beside);
 
@@ -63,13 +76,27 @@ export const problem = (text) => h("p", { class: "problem", role: "alert" }, tex
 
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl", { class: "facts" }, known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl",
+    { class: "facts" },
+    known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /** Columns are `[title, cell(row), class]`. Those of class `wide` are left out on a phone. */
 export function table(columns, rows) {
-  const head = h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)));
-  const body = rows.map((row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
+  const head = h(
+    "tr",
+    {},
+    columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
+    ),
+  );
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 
@@ -108,12 +135,21 @@ export function form(attributes, act, ...children) {
   return element;
 }
 
-export const action = (label, act, kind) => form({ class: "action" }, act, h("button", { class: kind }, label));
+export const action = (label, act, kind) =>
+  form({ class: "action" }, act, h("button", { class: kind }, label));
 
 /** Ask before something that is hard to take back. */
 export function confirmed(question, label) {
-  const buttons = [h("button", { value: "" }, "Go back"), h("button", { value: "yes", class: "primary" }, label)];
-  const dialog = h("dialog", {}, h("p", {}, question), h("form", { method: "dialog", class: "row" }, buttons));
+  const buttons = [
+    h("button", { value: "" }, "Go back"),
+    h("button", { value: "yes", class: "primary" }, label),
+  ];
+  const dialog = h(
+    "dialog",
+    {},
+    h("p", {}, question),
+    h("form", { method: "dialog", class: "row" }, buttons),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>
@@ -141,7 +177,11 @@ export function tabs(panels) {
     next.click();
   };
   const buttons = titles.map((title, index) =>
-    h("button", { role: "tab", type: "button", onclick: () => select(title), onkeydown: (e) => move(index, e) }, title),
+    h(
+      "button",
+      { role: "tab", type: "button", onclick: () => select(title), onkeydown: (e) => move(index, e) },
+      title,
+    ),
   );
   const bodies = titles.map((title) =>
     h("div", { role: "tabpanel", "aria-label": title }, typeof panels[title] !== "function" && panels[title]),
