@@ -85,7 +85,7 @@ def prepare(home: Home, file: Path, staging: Path, here: WorkspaceRef, secrets: 
         if is_rollout:
             source, provenance = _unpack(file, staging)
         else:
-            source, provenance = transcript_import.unpack(file, staging, secrets)
+            source, provenance = transcript_import.unpack(file, staging, here, secrets)
         _require_scope(source, here)
         tree = _rewrite(home, source, staging / "ready", here, provenance)
         soundness.check_views(tree)

@@ -43,13 +43,13 @@ _NO_SETTINGS = ValueKept(hashlib.sha256(b"{}").hexdigest()[:16], msgspec.Raw(b"{
 Timed = tuple[datetime | None, Event]
 
 
-def unpack(file: Path, staging: Path, secrets: Secrets) -> tuple[Tree, TreeImported]:
+def unpack(file: Path, staging: Path, here: WorkspaceRef, secrets: Secrets) -> tuple[Tree, TreeImported]:
     data = _read(file)
     transcript = _decode(secrets.mask_bytes(data.removeprefix(codecs.BOM_UTF8)))
     with closing(Draft(staging / new_root_id())) as draft:
         with closing(Appender(draft.folder / bodies.FILE)) as frames:
             builder = _Builder(transcript, draft.folder.name, bodies.BodyWriter(frames.append, secrets))
-            events = list(builder.events())
+            events = list(builder.events(here))
         moment = next((at for at, _ in events if at), datetime.now(UTC))
         for at, event in events:
             draft.write(moment := at or moment, [event])
@@ -103,9 +103,9 @@ class _Builder:
         self._sessions: dict[str | None, str] = {}
         self._attempts: dict[str | None, str] = {}
 
-    def events(self) -> Iterator[Timed]:
+    def events(self, here: WorkspaceRef) -> Iterator[Timed]:
         transcript = self._transcript
-        workspace = WorkspaceRef("", transcript.scope, transcript.project) if transcript.scope else None
+        workspace = WorkspaceRef("", transcript.scope, transcript.project) if transcript.scope else here
         for session in transcript.sessions:
             is_root = not self._sessions
             if session.id in self._sessions or is_root == (session.parent_id in self._sessions):

@@ -123,6 +123,7 @@ async def test_a_handwritten_transcript_names_its_gaps_and_its_tools_never_run(t
     assert [bool(each.gap) for each in files] == [False, False, True, True, True]
     assert len(new.gaps) == 5
     shown = team.cortexfs.json("session", "show", new.session_id)
+    assert shown["workspace"]["name"] == workspace.name
     assert shown["attempts"][0]["cost"] == {"historical": 0.1, "basis": {"calculation": "2025 prices"}}
     team.script("other", "Going on.")
     team.cortexfs("send", "And now?", "--session", new.session_id)

@@ -68,7 +68,7 @@ def test_a_tree_costs_seven_and_neither_a_fork_nor_an_import_adds_to_that(team, 
     cortexfs = team.cortexfs
     cortexfs.use_profile(priced(1000), free=priced(0))
     start, wait = Call("thread_start", {"template": "child", "message": "Go"}), Call("thread_wait", {})
-    team.agent("parent", costing(0.25, start), costing(0.25, wait), costing(0.25), costing(0.25))
+    team.agent("parent", costing(0.5, start), costing(0.25, wait), costing(0.25))
     team.agent("child", costing(1, task(agent="grandchild")), costing(1))
     team.agent("grandchild", costing(4))
     team.agent("last", "done", "done", profile="free")
@@ -232,3 +232,18 @@ def test_large_evidence_goes_in_chunks_and_memory_does_not_follow_it(team, other
     assert json.loads(cortexfs("export", result["sessionId"], "--format", "transcript", "-o", "-").stdout)[
         "gaps"
     ]
+
+
+async def test_a_damaged_session_is_exported_as_far_as_it_verifies(team, other, tmp_path):
+    run = review(team)
+    folder = team.home.sessions / run["sessionId"]
+    (folder / "journal.jsonl").write_bytes(
+        (folder / "journal.jsonl").read_bytes().replace(b"Not yet", b"Not now")
+    )
+    os.truncate(folder / "bodies.bin", 100)
+    new = await imported(
+        other, exported(team.home, run["sessionId"], tmp_path / "run.zip"), team.cortexfs.workspace
+    )
+    assert all(any(words in gap for gap in new.gaps) for words in ("journal is damaged", "do not verify"))
+    status = team.cortexfs.json("thread", "status", new.threads[0], "--home", other.root)
+    assert (status["stopReason"], status["steps"][0]["output"]) == ("interrupted", "one")
