@@ -1,0 +1,34 @@
+"""Endings and money in words, the same in a terminal and in a chat."""
+
+from decimal import Decimal
+
+from cortexfs.record.accounting import Accounting
+
+
+def usd(amount: Decimal | float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
+
+
+def verdict(status: str, reason: str | None, approved: bool | None) -> str:
+    """How work stands or ended, such as `completed, not approved (max_iterations)`."""
+    judged = {True: ", approved", False: ", not approved", None: ""}[
+        approved if status == "completed" else None
+    ]
+    return status + judged + (f" ({reason})" if reason not in (None, status, "approved") else "")
+
+
+def spend(accounting: Accounting) -> str:
+    money, calls = accounting.usd, accounting.calls
+    parts = [f"{calls} call{'s' * (calls != 1)}"]
+    if money.total is None:
+        known = money.reported or money.estimated
+        parts.append(
+            f"cost unknown for {accounting.unknown_calls}" + (f", {usd(known)} known" if known else "")
+        )
+    elif money.total or not money.subscription_equivalent:
+        parts.append(usd(money.total))
+    if money.subscription_equivalent:
+        parts.append(f"worth {usd(money.subscription_equivalent)} on a subscription")
+    return " · ".join(parts)

@@ -1,0 +1,80 @@
+"""What the channel keeps across restarts. One file holds all that must change together."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from cortexfs.errors import DamageError, RecordingError
+from cortexfs.home.files import make_folder, replace_file
+from cortexfs.home.model import Model, to_json
+from cortexfs.home.paths import Home
+from cortexfs.sessions.events import ReplyAnchor
+from cortexfs.slack.channel import Incoming, Post
+
+T = TypeVar("T")
+
+
+class Following(Model, frozen=True):
+    anchor: ReplyAnchor
+    told: int = 0
+    """The run's last event whose posts are in the outbox, or sent."""
+
+
+class State(msgspec.Struct, rename="camel"):
+    seen: list[str] = []
+    inbox: list[Incoming] = []
+    handling: Incoming | None = None
+    following: dict[str, Following] = {}
+    outbox: list[Post] = []
+    cards: dict[str, str] = {}
+    """The message that shows each card."""
+
+
+class Topic(Model, frozen=True):
+    session: str
+    thread: str
+
+
+class Memory:
+    def __init__(self, home: Home, on_failure: Callable[[RecordingError], None]) -> None:
+        self._folder = home.meta / "slack"
+        self._on_failure = on_failure
+        self.state = _read(self._folder / "state.json", State) or State()
+
+    def save(self) -> bool:
+        return self._write(self._folder / "state.json", self.state)
+
+    def topic(self, anchor: ReplyAnchor) -> Topic | None:
+        return _read(self._path(anchor.channel, anchor.message), Topic)
+
+    def latest(self, channel: str) -> Topic | None:
+        return _read(self._path(channel, ""), Topic)
+
+    def link(self, anchor: ReplyAnchor, topic: Topic) -> None:
+        self._write(self._path(anchor.channel, anchor.message), topic)
+        self._write(self._path(anchor.channel, ""), topic)
+
+    def _path(self, channel: str, message: str) -> Path:
+        name = hashlib.sha256(f"{channel}/{message}".encode()).hexdigest()[:24]
+        return self._folder / "topics" / f"{name}.json"
+
+    def _write(self, path: Path, value: object) -> bool:
+        try:
+            make_folder(path.parent)
+            replace_file(path, to_json(value, indent=2), mode=0o600)
+        except OSError as error:
+            self._on_failure(RecordingError(f"{path} cannot be written: {error.strerror}."))
+            return False
+        return True
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise DamageError(f"{path} is damaged: {error}. Move it away to go on without it.") from error

@@ -1,0 +1,83 @@
+"""A run's events as posts: a card that is kept current, and a message for all that needs reading. No I/O."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from cortexfs.reports.narration import Told
+from cortexfs.reports.phrases import spend, usd, verdict
+from cortexfs.sessions.events import ReplyAnchor
+from cortexfs.slack.channel import Post
+
+_HOW_TO_ANSWER = {
+    "approval": 'Reply "yes" here to approve. Any other reply sends the work back, with your words.',
+    "permission": 'Reply "yes" or "always" here to allow it. Any other reply refuses.',
+    "question": "Reply here to answer.",
+}
+
+
+class Progress:
+    def __init__(self, anchor: ReplyAnchor) -> None:
+        self._anchor = anchor
+        self._run = self._root = self._subject = self._title = self._said = ""
+        self._spent = Decimal(0)
+
+    def posts(self, events: list[Told], after: int) -> list[Post]:
+        """For the events past `after`. A question that has its answer by now is not put to anyone."""
+        answered = {event["questionId"] for event in events if event["type"] == "answered"}
+        news = (event for event in events if event.get("questionId") not in answered or "by" in event)
+        return [post for event in news for post in self._hear(event) if event["seq"] > after]
+
+    def _hear(self, event: Told) -> Iterator[Post]:
+        match event["type"]:
+            case "run_started":
+                self._run, self._root = event["runId"], event["sessionId"]
+                self._title = self._subject = event.get("threadId") or self._run
+                yield self._card("started")
+            case "thread_started" if event["threadId"] == self._subject and event["template"]:
+                self._title = f"{event['template']} {self._subject}"
+            case "step_started":
+                who = ":".join(filter(None, (event["agent"], event["stage"])))
+                yield self._card(f"step {event['step']}, {who}")
+            case "attempt_finished":
+                self._spent = event["runKnownCostUsd"]
+            case "message" if event["sessionId"] == self._root:
+                self._said = event["text"]
+                yield self._post(self._said)
+            case "notice" if event["level"] == "warning":
+                yield self._post(f"Warning: {event['text']}")
+            case "waiting":
+                yield from self._waiting(event)
+            case "answered":
+                yield self._card("going on")
+            case "result":
+                yield from self._result(event)
+
+    def _waiting(self, event: Told) -> Iterator[Post]:
+        how = _HOW_TO_ANSWER.get(event.get("kind") or event["reason"])
+        until = f" until {event['until']:%Y-%m-%d %H:%M %Z}" if "until" in event else ""
+        yield self._card("waiting for you" if how else f"waiting{until}: {event['text']}")
+        if how:
+            options = [f"- {option}" for option in event.get("options", ())]
+            yield self._post("\n".join([event["text"], *options, how]))
+
+    def _result(self, event: Told) -> Iterator[Post]:
+        """An update to the card notifies nobody, so any ending but a chat's reply is also a message."""
+        ending = f"{self._title}: {verdict(event['status'], event['stopReason'], event['approved'])}"
+        waits = event["status"] == "waiting"
+        card = f"{ending} · {spend(event['accounting'])}"
+        yield self._post(card, card=self._run, cancels=self._subject if waits else None, is_last=True)
+        if waits or (self._said and not event["exitCode"]):
+            return
+        text = "" if event["text"] == self._said else event["text"]
+        resume = "Reply `!thread resume` to go on." if event["stopReason"] == "interrupted" else ""
+        parts = dict.fromkeys((ending, event["error"], event["note"], resume, text))
+        yield self._post("\n\n".join(filter(None, parts)))
+
+    def _card(self, state: str) -> Post:
+        spent = f" · at least {usd(self._spent)} so far" if self._spent else ""
+        return self._post(f"{self._title}: {state}{spent}", card=self._run, cancels=self._subject)
+
+    def _post(
+        self, text: str, *, card: str | None = None, cancels: str | None = None, is_last: bool = False
+    ) -> Post:
+        return Post(self._anchor.channel, self._anchor.message, text, card, cancels, is_last)
