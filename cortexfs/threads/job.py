@@ -175,7 +175,8 @@ class Job:
     ) -> Surroundings:
         """For a step or, without a number, for a hook's agent."""
         site = replace(self.site, before_write=self._first_write(step))
-        return Surroundings(site, tools, self.budgets, is_over)
+        # A session with a budget counts as capped, and may then use only models with a price.
+        return Surroundings(site, tools, self.budgets if self.capped else (), is_over)
 
     async def launch(
         self,

@@ -1,10 +1,13 @@
 """A team of scripted agents behind the installed command."""
 
+import json
 import re
 import subprocess
 import threading
 from collections import defaultdict, deque
 
+from cortexfs.home.model import to_json
+from cortexfs.reports.threads import thread_status
 from tests.support.cli import json_lines
 from tests.support.model_server import Call, Reply
 
@@ -96,9 +99,9 @@ class Team:
         return self.cortexfs.events("thread", "resume", id, *options, code=code)[-1]
 
     def status(self, result):
-        return self.cortexfs.json(
-            "thread", "status", result if isinstance(result, str) else result["threadId"]
-        )
+        """What `thread status` prints, without the cost of starting the command."""
+        id = result if isinstance(result, str) else result["threadId"]
+        return json.loads(to_json(thread_status(self.home, id)))
 
     def path(self, result):
         return [

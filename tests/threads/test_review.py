@@ -15,7 +15,7 @@ def test_a_rejection_goes_back_with_its_findings_and_an_approval_ends_the_thread
     assert "Quotes are mishandled." in team.heard["worker"][1].prompt
     assert team.heard["worker"][1].texts("assistant") == ["first draft"]
     assert team.heard["judge"][1].texts("assistant") == []
-    status = team.status(result)
+    status = team.cortexfs.json("thread", "status", result["threadId"])
     assert [step["costUsd"] for step in status["steps"]] == [0.00045] * 4
     assert status["totalCostUsd"] == 0.0018
 
@@ -178,3 +178,12 @@ def test_a_later_agent_that_cannot_run_is_found_before_anything_is_spent(team, p
     team.review_loop(maxTotalCostUsd=1)
     assert complaint in team.cortexfs("thread", "run", "flow", "Mend it", code=2).stderr
     assert not team.server.requests
+
+
+def test_without_a_cap_a_step_can_delegate_to_a_model_with_no_price(team):
+    team.cortexfs.use_profile(team.server.profile(price=None))
+    task = Call("task", {"description": "Look", "prompt": "Look around.", "subagent_type": "scout"})
+    team.agent("worker", task, "draft", tools="Agent")
+    team.agent("scout", "all clear")
+    assert team.status(team.run(name="worker"))["steps"][0]["costUsd"] is None
+    assert "all clear" in team.heard["worker"][1].tool_results[0]
