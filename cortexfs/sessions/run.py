@@ -1,5 +1,6 @@
 """A run: one request to a root session, with everything that it causes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -36,6 +37,8 @@ class Run:
     """The terminal, if the run has one in this process."""
     stop: Outcome | None = None
     """Why the run is being cancelled. It is set before the cancellation is raised."""
+    guard: Callable[[], None] | None = None
+    """Raises when no more may be spent for now. Unlike a cap, it needs no price."""
     _profiles: dict[str | None, Profile] = field(default_factory=dict, init=False)
 
     @property
@@ -60,6 +63,8 @@ class Run:
         return msgspec.structs.replace(profile, model=self.options.model) if self.options.model else profile
 
     def check_budget(self) -> None:
+        if self.guard:
+            self.guard()
         cap = self.options.max_cost
         if cap is not None:
             spent = self.tree.state(Ledger).runs.get(self.id)
