@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROFILE ?=
 
-.PHONY: test demo lint bench small-model
+.PHONY: test demo lint bench chaos small-model
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto
@@ -19,6 +19,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.bench
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos --faults 1000 --seed 1
 
 small-model: .venv/.dev
 	$(BIN)/python -m tests.small_model

@@ -33,6 +33,12 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def sync_names(path: Path, top: Path) -> None:
+    """Make the way from `top` down to `path` durable, whoever made its folders."""
+    for folder in path.relative_to(top).parents:
+        sync_folder(top / folder)
+
+
 def write_all(fd: int, data: bytes) -> None:
     while (written := os.write(fd, data)) < len(data):
         data = data[written:]

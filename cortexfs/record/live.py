@@ -32,6 +32,8 @@ class Keeper(Protocol):
 
     def changed(self, tree: "LiveTree") -> None: ...
 
+    def fail(self, error: RecordingError) -> RecordingError: ...
+
 
 class LiveTree(Tree):
     def __init__(self, folder: Path, keeper: Keeper) -> None:
@@ -141,8 +143,9 @@ class LiveTree(Tree):
         return self._files
 
     def _fail(self, error: OSError) -> RecordingError:
-        self._keeper.failure = RecordingError(
-            f"Cannot write the record in {self.folder}: {error.strerror}. All work has stopped; what was "
-            "recorded is intact. Mend the cause, then resume."
+        return self._keeper.fail(
+            RecordingError(
+                f"Cannot write the record in {self.folder}: {error.strerror}. All work has stopped; what was "
+                "recorded is intact. Mend the cause, then resume."
+            )
         )
-        return self._keeper.failure

@@ -1,7 +1,7 @@
 """The owner's access to the Home's journals: one live tree for each, for as long as somebody holds it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -46,6 +46,7 @@ class Store:
         self.pending = PendingLedger(home)
         self.failure: RecordingError | None = None
         """Set by the first write that fails. Every later write fails with it."""
+        self.on_failure: Callable[[], None] | None = None
         self.trees: dict[str, LiveTree] = {}
         """The trees that are held now."""
         self._observer = observer
@@ -108,6 +109,12 @@ class Store:
         self.pending.add(tree.key, self._settled)
         self._settled.clear()
         make_folder(tree.folder)
+
+    def fail(self, error: RecordingError) -> RecordingError:
+        self.failure = error
+        if self.on_failure:
+            self.on_failure()
+        return error
 
     def changed(self, tree: LiveTree) -> None:
         if self._observer:

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from cortexfs.errors import CortexError
+from cortexfs.home.files import make_folder
 from cortexfs.home.paths import Home
 
 MAX_BYTES = 10 << 20
@@ -29,7 +30,7 @@ class Mailroom:
             await asyncio.sleep(0.3)  # Most commands are over by now, and never pay for a watcher.
         from cortexfs.config.watching import hints
 
-        self._inbox.mkdir(parents=True, exist_ok=True)
+        make_folder(self._inbox)
         async with aclosing(hints(self._inbox)) as changes:
             async for _ in changes:
                 await asyncio.sleep(0.05)  # A file in a folder that was only just made may raise no event.

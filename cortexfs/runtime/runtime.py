@@ -33,6 +33,7 @@ class Runtime(Steering):
         super().__init__(home, port, experiment, resident=resident)
         self.stopping = asyncio.Event()
         """Set to ask whoever opened the runtime to close it."""
+        self.store.on_failure = self.stopping.set
         self.engine.backlog_source = lambda: self.dispatch.backlog
         self._mailroom = Mailroom(home, self.post)
         self.runs.observers.append(self._collect_mail)
@@ -85,8 +86,6 @@ class Runtime(Steering):
 
     def _run_changed(self, handle: RunHandle) -> None:
         self._awake.set_busy(bool(self.runs.active))
-        if self.store.failure:
-            self.stopping.set()
 
     def _begin(self, unfinished: list[str]) -> None:
         self.port.serve(self._routes)

@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 
 from cortexfs.errors import CortexError
-from cortexfs.home.files import make_folder, replace_file
+from cortexfs.home.files import make_folder, replace_file, sync_file, sync_names
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.record.kept import keep, recall
@@ -88,6 +88,19 @@ def read_artifact(path: Path) -> str:
         return os.read(fd, status.st_size).decode("utf-8-sig", errors="replace")
     finally:
         os.close(fd)
+
+
+def sync_artifact(home: Home, path: Path) -> None:
+    """Agents do not sync. Without this, a power cut would leave the file behind its recorded version."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            sync_file(fd)
+        finally:
+            os.close(fd)
+        sync_names(path, home.root)
+    except OSError as error:
+        raise CortexError(f"The artifact {path} cannot be written: {error.strerror}.") from error
 
 
 def write_artifact(path: Path, text: str) -> None:

@@ -23,7 +23,7 @@ from cortexfs.sessions.events import MailQueued
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Inboxes, Sessions, Spend
 from cortexfs.threads import events as ev
-from cortexfs.threads.artifact import Versions, read_artifact, write_artifact
+from cortexfs.threads.artifact import Versions, read_artifact, sync_artifact, write_artifact
 from cortexfs.threads.backlog import Backlog
 from cortexfs.threads.plans import usable_version
 from cortexfs.threads.state import Thread
@@ -160,7 +160,10 @@ class Job:
         return branched and not self.thread.is_manager
 
     def record_artifact(self, path: Path | None, latest: str | None) -> str | None:
-        return self.versions.record(self.tree, read_artifact(path), latest) if path else None
+        version = self.versions.record(self.tree, read_artifact(path), latest) if path else None
+        if path and version not in (None, latest):
+            sync_artifact(self.services.home, path)
+        return version
 
     async def snapshot(self) -> str | None:
         workspace = self.thread.created.workspace
