@@ -16,6 +16,8 @@ from cortexfs.record.secrets import Secrets
 FILE = "bodies.bin"
 CHUNK = 1 << 20
 """Attachments and process output are stored in frames of at most this many bytes."""
+MAX_BYTES = 256 << 20
+"""Of one body once restored. Frames also arrive from other machines."""
 
 BodyRef = str
 """`offset:length:crc32` of a frame, and `:masked` after that if a secret was taken out."""
@@ -60,7 +62,10 @@ def read_body(folder: Path, ref: BodyRef) -> bytes:
                 edits.append((head, tail, frame[_HEADER.size :]))
         data = bytearray()
         for head, tail, packed in reversed(edits):
-            data[head : len(data) - tail] = zlib.decompress(packed)
+            inflater = zlib.decompressobj()
+            data[head : len(data) - tail] = inflater.decompress(packed, MAX_BYTES + 1)
+            if len(data) > MAX_BYTES or not inflater.eof:
+                raise DamageError(f"{folder / FILE}: the body {ref} is cut short or too large.")
     except (FileNotFoundError, zlib.error, struct.error) as error:
         raise DamageError(f"{folder / FILE}: the body {ref} cannot be read: {error}") from error
     return bytes(data)
