@@ -66,7 +66,7 @@ class Ending(Model, frozen=True):
     reason: str
     note: str = ""
     approved: bool | None = None
-    """The thread's latest verdict, if there was one."""
+    """True if an approval ended the thread. False if its latest verdict was a rejection."""
     code: Exit | None = None
     """For a failure, the exit code of its cause."""
 
@@ -272,7 +272,8 @@ class HookAgentStarted(ThreadEvent, frozen=True, tag="hook.agent_started"):
     index: int
     agent: str
     session: str
-    delegation: str
+    delegation: str | None = None
+    """None for the default thread's agent, which speaks in the root session."""
 
 
 class HookAgentFinished(ThreadEvent, frozen=True, tag="hook.agent_finished"):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from cortexfs.config.definitions import ACTIVE, Agent, Hook, Hooks
-from cortexfs.delegation.events import DelegationEnded, HandedOff
+from cortexfs.delegation.events import HandedOff
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.home.model import to_json
@@ -116,13 +116,14 @@ def _context(job: Job, phase: ev.Phase) -> dict[str, object]:
 async def _run_agent(job: Job, record: HookRun, instruction: ev.Instruction) -> None:
     error = None
     try:
-        await _delegate(job, record, instruction)
+        in_root = job.thread.sessions.get(instruction.target_agent or "") == job.thread.session
+        await (_converse if in_root else _delegate)(job, record, instruction)
     except CortexError as failure:
         if job.run.stop or isinstance(failure, RecordingError):
             raise
         error = str(failure)
     snapshot = await job.snapshot() if None in job.thread.changes.writers else None
-    launched = [record.agent.delegation] if record.agent else []
+    launched = [record.agent.delegation] if record.agent and record.agent.delegation else []
     cost = job.tree.state(Delegations).get(launched[0]).cost_usd if launched else None
     phase, index = record.started.phase, record.started.index
     job.tree.commit(
@@ -130,10 +131,21 @@ async def _run_agent(job: Job, record: HookRun, instruction: ev.Instruction) -> 
     )
 
 
-async def _delegate(job: Job, record: HookRun, instruction: ev.Instruction) -> DelegationEnded:
-    if record.agent:
+async def _converse(job: Job, record: HookRun, instruction: ev.Instruction) -> None:
+    """The default thread's agent has its history in the root session."""
+    run, hook, agent = job.run, record.started, job.template.agents[job.thread.at[0].agent]
+    started = ev.HookAgentStarted(job.thread.id, hook.phase, hook.index, agent.name, run.root)
+    prompt, events = (None, []) if record.agent else (instruction.prompt, [started])
+    await job.services.launcher.drive_root(
+        run, agent, run.profile_for(agent), job.surroundings(None), prompt, events
+    )
+
+
+async def _delegate(job: Job, record: HookRun, instruction: ev.Instruction) -> None:
+    if record.agent and record.agent.delegation:
         earlier = job.tree.state(Delegations).get(record.agent.delegation)
-        return await job.revive(earlier.id, earlier.agent(job.tree), job.surroundings(None))
+        await job.revive(earlier.id, earlier.agent(job.tree), job.surroundings(None))
+        return
     prompt, session = instruction.prompt, None
     if name := instruction.target_agent:
         if name not in job.template.agents:
@@ -149,4 +161,4 @@ async def _delegate(job: Job, record: HookRun, instruction: ev.Instruction) -> D
 
     if session is None and agent.directive:
         prompt = f"{with_time(agent.directive, now())}\n\n{prompt}"
-    return await job.launch(agent, prompt, session, job.surroundings(None), started)
+    await job.launch(agent, prompt, session, job.surroundings(None), started)

@@ -38,9 +38,9 @@ def step_prompt(template: Template, endpoint: Endpoint, scene: Scene) -> str:
     agent = template.agents[endpoint.agent]
     stage = agent.stages.get(endpoint.stage or agent.entry_stage or "")
     if scene.move.wake and scene.resumed:
-        parts = ["Your thread goes on. Continue from your checkpoint."]
+        parts = [_whereabouts(template, scene), "Your thread goes on. Continue from your checkpoint."]
     elif stage and stage.continues_session and scene.resumed:
-        parts = [_body(stage.prompt_template, scene, continues=True)]
+        parts = [_whereabouts(template, scene), _body(stage.prompt_template, scene, continues=True)]
     else:
         parts = [
             with_time(agent.directive, scene.now),
@@ -99,6 +99,12 @@ def clarification(marker: str) -> str:
         f"You mentioned {marker} inside other text, where it does not count. Give a clear answer: if you "
         "mean it, reply with that marker alone on a line. If you do not, say so without writing the marker."
     )
+
+
+def _whereabouts(template: Template, scene: Scene) -> str:
+    """Each parallel step has its own copy of the artifact, so the path that a session knows may be stale."""
+    moves = any(len(rule.targets) > 1 for rule in template.transitions)
+    return f"In this step you share the artifact {scene.artifact}" if moves and scene.artifact else ""
 
 
 def _body(text: str, scene: Scene, *, continues: bool) -> str:

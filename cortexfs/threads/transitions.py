@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from cortexfs.config import patterns
+from cortexfs.config import graph, patterns
 from cortexfs.config.definitions import (
     Always,
     Approval,
@@ -75,8 +75,10 @@ def decide(template: Template, evidence: Evidence, progress: Progress) -> Next:
 
 def finish(reason: str, approved: bool | None) -> Ending:
     """The ending of a thread whose last step gave no verdict."""
-    note = "not approved: revised, not reviewed again" if approved is False else ""
-    return Ending("completed", reason, note, approved)
+    if approved is False:
+        return Ending("completed", reason, "not approved: revised, not reviewed again", approved=False)
+    # An earlier gate passed earlier work. It says nothing about what came after it.
+    return Ending("completed", reason)
 
 
 def after_addition(template: Template, at: Endpoint, said: Contribution, earlier: Ending | None) -> Ending:
@@ -108,7 +110,10 @@ def past_cap(template: Template, spent: Decimal) -> str | None:
 
 
 def at_limit(reason: str, note: str, approved: bool | None) -> Ending:
-    return Ending("completed", reason, f"not approved: {note}" if approved is False else note, approved)
+    """Unfinished work never reads as approved, whatever gates it has passed on the way."""
+    if approved is False:
+        return Ending("completed", reason, f"not approved: {note}", approved=False)
+    return Ending("completed", reason, note)
 
 
 def enter(template: Template, endpoint: Endpoint) -> Endpoint:
@@ -154,6 +159,15 @@ def strands(template: Template, previous: Template, at: Sequence[Endpoint]) -> s
     entered = [enter(template, endpoint) for endpoint in at]
     if rules_from(previous, at) and not rules_from(template, entered):
         return f"no transition leaves {' + '.join(map(str, at))} any more"
+    return _broken_loop(template, previous, entered)
+
+
+def _broken_loop(template: Template, previous: Template, at: Sequence[Endpoint]) -> str | None:
+    """A step ahead may become the last, unless it used to lead back to one that the thread still takes."""
+    ahead = dict.fromkeys(step for each in at for step in graph.distances(each, template.transitions))
+    for step in (step for step in ahead if not graph.leaving(step, template.transitions)):
+        if any(to in ahead for rule in graph.leaving(step, previous.transitions) for to in rule.targets):
+            return f"no transition leaves {step} any more"
     return None
 
 

@@ -88,3 +88,12 @@ async def test_a_callers_hooks_follow_the_templates(team, workspace, disabled, o
         extra = [Hooks(on_end=Hook("echo caller >> order"))]
         await (await runtime.run_thread("flow", "Go", workspace=workspace, hooks=extra)).wait()
     assert (team.home.root / "order").read_text() == order
+
+
+def test_a_hook_that_targets_the_agent_of_a_message_reaches_its_conversation(team):
+    team.agent("main", "Mended.", "Checked.")
+    hooks = {"onEnd": printing({"targetAgent": "main", "prompt": "Check it again."})}
+    team.template(["main"], name="default", hooks=hooks)
+    result = team.cortexfs.events("send", "Mend it.")[-1]
+    assert (result["text"], result["accounting"]["calls"]) == ("Mended.", 2)
+    assert team.heard["main"][1].texts("user") == ["Mend it.", "Check it again."]

@@ -8,7 +8,7 @@ import pytest
 from cortexfs.runtime import cleanup
 from cortexfs.runtime.runtime import Runtime
 from tests.support.model_server import Call
-from tests.threads.team import Hold, append, artifact_in, edge, result_of, write
+from tests.threads.team import Hold, append, artifact_in, edge, result_of, until, write
 
 
 def edited_during_the_first_step(team, edit):
@@ -42,6 +42,18 @@ def test_an_edit_that_would_strand_the_thread_leaves_it_on_its_version(team, edi
     result = edited_during_the_first_step(team, lambda: edit(team))
     assert result["stopReason"] == "converged"
     assert "stays on the version" in json.dumps(team.status(result))
+
+
+def test_an_edit_that_cuts_the_loop_ahead_is_refused_wherever_the_thread_is(team):
+    team.agent("worker", "draft", "again")
+    team.agent("judge", hold := Hold("No."), "[APPROVED]")
+    team.review_loop()
+    process, _ = team.start()
+    hold.wait()
+    team.template(["worker", "judge"], edge("judge", "worker", until(onMarker="stop")))
+    assert any("Reloaded" in line for line in process.stdout)
+    hold.released.set()
+    assert result_of(process)["stopReason"] == "converged"
 
 
 def test_a_reply_reaches_the_next_step_once(team):

@@ -131,3 +131,27 @@ def test_a_terminal_is_asked_for_the_approval(team, workspace):
         terminal.expect("published")
         terminal.expect(pexpect.EOF)
     assert terminal.exitstatus == 0
+
+
+def test_a_gate_passed_on_the_way_does_not_make_the_ending_an_approval(team):
+    team.agent("worker", "[DONE]", "[DONE]")
+    team.agent("judge", "This is wrong.")
+    rules = [
+        edge("worker", "judge", until("[DONE]")),
+        edge("judge", [], {"type": "output_contains", "pattern": "LGTM"}),
+    ]
+    for steps, code, reason in [(1, 1, "max_iterations"), (2, 0, "no_matching_transition")]:
+        team.template(["worker", "judge"], *rules, maxTotalSteps=steps)
+        status = team.status(team.run(code=code))
+        assert (status["stopReason"], status["approved"]) == (reason, None)
+
+
+def test_a_reviewer_who_continues_its_session_is_told_where_its_copy_is_now(team):
+    team.agent("worker", "draft", "again")
+    stages = {"look": {"promptTemplate": "Look.", "continuesSession": True}}
+    for name in PANEL:
+        team.agent(
+            name, "No.", append(f"{name} is content"), "[APPROVED]", persistSession=True, stages=stages
+        )
+    panel(team)
+    assert team.artifact(team.run()).split("\n")[1::2] == [f"{name} is content" for name in PANEL]
