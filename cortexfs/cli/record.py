@@ -15,13 +15,14 @@ import msgspec
 
 from cortexfs.backends.programs.recorder import direct_variables, vendor_variables
 from cortexfs.cli.invocation import Invocation, invoked
-from cortexfs.cli.output import echo_json, note, usd
+from cortexfs.cli.output import echo_json, note
 from cortexfs.cli.running import amount
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Ledger
 from cortexfs.record.store import folder_of
 from cortexfs.record.tree import Tree
+from cortexfs.reports.phrases import usd
 from cortexfs.runtime.api.recordings import open_recording
 from cortexfs.runtime.client import Client, find_owner
 from cortexfs.runtime.recording import Ending, Opened, OperationFinished, Record, recording
@@ -52,7 +53,7 @@ def record(cli: Invocation, command: tuple[str, ...], profile: str | None, max_c
     if cli.json:
         echo_json({"id": id, "exitCode": code, "error": ending.refusal, "accounting": accounting}, indent=0)
     else:
-        note(f"Recorded {accounting.calls} calls as {id}. Cost: {usd(accounting.usd.total)}.")
+        note(f"Recorded as {id}. Calls: {accounting.calls}. Cost: {usd(accounting.usd.total)}.")
     if ending.refusal:
         note(f"Error: {ending.refusal}")
     raise SystemExit(code)

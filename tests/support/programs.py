@@ -10,6 +10,7 @@ import pytest
 from tests.support.model_server import Call
 
 PROGRAMS = Path(__file__).parents[2] / ".cache" / "programs" / "bin"
+IN_CI = bool(os.environ.get("CI"))
 KEY_NAME, KEY = "MODEL_ACCESS", "the-key-of-the-model-server"
 PRICE = {"input": 3, "output": 15, "cacheRead": 0.3, "cacheWrite": 3.75}
 
@@ -76,7 +77,8 @@ def journal(home, tag):
 @pytest.fixture
 def programs(empty_environment, monkeypatch):
     """Puts the programs on PATH and the key in the environment, and keeps them off the network."""
-    assert (PROGRAMS / "claude").exists(), "Run .ci/install-programs first."
+    if not IN_CI and not (PROGRAMS / "claude").exists():
+        pytest.skip("The agent programs are not installed: run .ci/install-programs")
     monkeypatch.setenv("PATH", f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv(KEY_NAME, KEY)
     monkeypatch.setenv("npm_config_offline", "true")

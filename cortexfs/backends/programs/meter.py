@@ -119,7 +119,7 @@ class Meter:
 
     def _cost(self, spend: Spend) -> Cost:
         if spend.usd is not None and (self._profile.price is None or spend.tokens is None):
-            basis = {"source": self._profile.backend}
+            basis: dict[str, str] = {"source": self._profile.backend}
             if self.billing == "subscription":
                 return Cost(subscription_equivalent=spend.usd, basis=basis)
             return Cost(reported=spend.usd, basis=basis)
