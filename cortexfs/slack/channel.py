@@ -17,6 +17,8 @@ class Incoming(Model, frozen=True):
     overheard: bool = False
     """A reply in a topic, which does not mention us."""
     has_files: bool = False
+    message: str = ""
+    """Its id. The ids of a channel's messages sort by time."""
 
 
 class Post(Model, frozen=True):
@@ -29,6 +31,10 @@ class Post(Model, frozen=True):
     """What its Cancel button stops."""
     is_last: bool = False
     """No later version of the card will come."""
+    asks: str | None = None
+    """The question that it puts or, for an approval, the thread."""
+    key: str = ""
+    """What the channel can find its message by. The outbox sets it."""
 
 
 class UnavailableError(Exception):
@@ -52,3 +58,6 @@ class Channel(Protocol):
 
     async def send(self, post: Post, replacing: str | None) -> str:
         """Post it, or put it in place of an earlier message. Gives the message's id."""
+
+    async def find(self, post: Post, since: float) -> str | None:
+        """The message that came of an attempt at that time which was never confirmed, if one did."""

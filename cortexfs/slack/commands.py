@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING
 from cortexfs.errors import CortexError
 from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.reports.threads import ThreadRow, ThreadView, list_threads, thread_status
+from cortexfs.runtime.api.questions import OpenQuestion, open_in
 from cortexfs.runtime.api.threads import list_agents, list_templates
 from cortexfs.runtime.operations import Nothing
 from cortexfs.sessions.events import RunOptions
+from cortexfs.sessions.questions import read_answer
+from cortexfs.slack.asking import answerable, asking, could_see
 from cortexfs.slack.channel import Incoming
-from cortexfs.slack.memory import Memory
+from cortexfs.slack.memory import Memory, Topic, topic_key
+from cortexfs.slack.outbox import Outbox
 from cortexfs.threads.events import Metadata
+from cortexfs.tools.base import Question
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -23,6 +28,8 @@ HELP = """\
 !thread status [ID], !thread cancel [ID] or !cancel [ID], !thread resume [ID]
 !thread list, !thread agents, !thread templates
 Any other message goes to the default agent. Reply under it to go on."""
+
+UNSEEN = "That answers nothing: it came before the open question was shown here. Read that, and reply again."
 
 ACTIVE = ("running", "waiting")
 SHOWN_STEPS = 20
@@ -44,8 +51,8 @@ def _first_word(text: str) -> tuple[str, str]:
 
 
 class Command:
-    def __init__(self, runtime: "Runtime", memory: Memory, incoming: Incoming) -> None:
-        self._runtime, self._memory, self._incoming = runtime, memory, incoming
+    def __init__(self, runtime: "Runtime", memory: Memory, outbox: Outbox, incoming: Incoming) -> None:
+        self._runtime, self._memory, self._outbox, self._incoming = runtime, memory, outbox, incoming
         self._channel = incoming.anchor.channel
         self._topic = memory.topic(incoming.anchor)
         self._options = RunOptions(attendance="later", reply_to=incoming.anchor)
@@ -96,10 +103,11 @@ class Command:
         runtime, topic = self._runtime, self._topic
         if topic:
             view = await self._view(topic.thread)
+            if waiting := self._questions(topic):
+                return await self._answer(topic, waiting)
             if view.status in ACTIVE:
-                awaited = view.questions or (view.wait and view.wait.question)
                 await runtime.reply(topic.thread, text)
-                return None if awaited else f"Passed on to {topic.thread}."
+                return f"Passed on to {topic.thread}."
             if view.kind != "default":
                 return f"{view.id} is {_standing(view)}. `!thread add AGENT MESSAGE` gives it one more step."
             if any(handle.tree.root == topic.session for handle in runtime.runs.active.values()):
@@ -113,6 +121,41 @@ class Command:
             options=self._options,
         )
         return None
+
+    async def _answer(self, topic: Topic, waiting: dict[str, OpenQuestion]) -> str | None:
+        """The reply is for the question last shown above it, and that one takes a single reply."""
+        anchor, text, shown = self._incoming.anchor, self._incoming.text, self._memory.state.shown
+        key = topic_key(anchor.channel, anchor.message)
+        last = shown.get(key)
+        question = waiting.get(last.question) if last else None
+        if not (last and question and could_see(self._incoming, last)):
+            if not (last and question and last.message):
+                self._ask_again(waiting)
+            return UNSEEN
+        del shown[key]
+        if question.kind == "approval":
+            await self._runtime.reply(question.id, text)
+        else:
+            await self._runtime.answer(question.id, read_answer(Question(question.kind, question.text), text))
+        # Any question that is new by now gets its post from the run.
+        self._ask_again(
+            {
+                id: each
+                for id, each in self._questions(topic).items()
+                if id in waiting.keys() - {last.question}
+            }
+        )
+        return None
+
+    def _questions(self, topic: Topic) -> dict[str, OpenQuestion]:
+        with self._runtime.holding(topic.thread) as tree:
+            return answerable(open_in(tree))
+
+    def _ask_again(self, waiting: dict[str, OpenQuestion]) -> None:
+        anchor = self._incoming.anchor
+        if waiting and not self._outbox.will_ask(anchor.channel, anchor.message):
+            id, question = next(iter(waiting.items()))
+            self._outbox.add(asking(anchor, id, question.kind, question.text, question.options))
 
     async def _cancel(self, id: str) -> str | None:
         if not (id or self._topic):
@@ -159,4 +202,4 @@ def _status(view: ThreadView) -> str:
         who = ":".join(filter(None, (step.agent, step.stage)))
         lines.append(f"{step.step}. {who}: {step.status}" + f" · {usd(step.cost_usd)}" * bool(step.ended_at))
     asked = [each.question.text for each in view.questions]
-    return "\n".join(filter(None, [*lines, view.note, *asked, view.wait and view.wait.question]))
+    return "\n".join(filter(None, [*lines, view.note, *asked, view.wait.question if view.wait else None]))

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import aiohttp
@@ -21,6 +22,7 @@ CANCEL = "cancel"
 CONNECT_SECONDS = 30
 CHECK_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 60
+CLOCK_SKEW_SECONDS = 120
 
 _TYPED_BY_A_PERSON = (None, "thread_broadcast", "file_share")
 # With a token that is wrong, posts wait for the restart that brings a right one.
@@ -81,19 +83,47 @@ class Slack:
         content |= {"parse": "none", "link_names": False}
         if post.card:
             content["blocks"] = _blocks(text, post.cancels)
-        try:
+        with _translated():
             if replacing:
                 response = await self._web.chat_update(ts=replacing, **content)
             else:
                 # Slack would fetch an address that a model wrote, with whatever the model put in it.
-                response = await self._web.chat_postMessage(
-                    thread_ts=post.topic, unfurl_links=False, unfurl_media=False, **content
-                )
-        except SlackApiError as error:
-            raise _refusal(error) from error
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnavailableError(_cause(error)) from error
+                content |= {"unfurl_links": False, "unfurl_media": False, "metadata": _metadata(post)}
+                response = await self._web.chat_postMessage(thread_ts=post.topic, **content)
         return str(response["ts"])
+
+    async def find(self, post: Post, since: float) -> str | None:
+        """Slack takes no key against posting twice, so each message carries one that we can look for."""
+        query: dict[str, Any] = {"channel": post.channel, "include_all_metadata": True, "limit": 200}
+        query["oldest"] = str(int(since - CLOCK_SKEW_SECONDS))
+        with _translated():
+            try:
+                if post.topic:
+                    response = await self._web.conversations_replies(ts=post.topic, **query)
+                else:
+                    response = await self._web.conversations_history(**query)
+            except SlackApiError as error:
+                if _cause(error) == "missing_scope" or isinstance(_refusal(error), RejectedError):
+                    _log.warning("Slack does not say if a post arrived (%s), so it is sent.", _cause(error))
+                    return None
+                raise
+        messages: list[dict[str, Any]] = response.get("messages", [])
+        ours = (each for each in messages if each.get("metadata") == _metadata(post))
+        return next((str(each["ts"]) for each in ours), None)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except SlackApiError as error:
+        raise _refusal(error) from error
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise UnavailableError(_cause(error)) from error
+
+
+def _metadata(post: Post) -> dict[str, Any]:
+    return {"event_type": "cortexfs_post", "event_payload": {"key": post.key}}
 
 
 def _blocks(text: str, cancels: str | None) -> list[dict[str, Any]]:
@@ -186,6 +216,7 @@ def _said(event: _Event) -> Incoming | None:
         markup.plain(text).strip(),
         overheard=message.thread_ts not in (None, message.ts) and text == message.text,
         has_files=message.subtype == "file_share",
+        message=message.ts,
     )
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from cortexfs.errors import DamageError, RecordingError
+from cortexfs.errors import CortexError, DamageError, RecordingError
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
@@ -23,6 +23,14 @@ class Following(Model, frozen=True):
     """The run's last event whose posts are in the outbox, or sent."""
 
 
+class Shown(Model, frozen=True):
+    """The latest question of a topic."""
+
+    question: str
+    message: str | None = None
+    """None until it has been posted."""
+
+
 class State(msgspec.Struct, rename="camel"):
     seen: list[str] = []
     inbox: list[Incoming] = []
@@ -31,6 +39,14 @@ class State(msgspec.Struct, rename="camel"):
     outbox: list[Post] = []
     cards: dict[str, str] = {}
     """The message that shows each card."""
+    unconfirmed: dict[str, float] = {}
+    """When each post was first sent that may have arrived all the same."""
+    shown: dict[str, Shown] = {}
+    """By `topic_key`."""
+
+
+def topic_key(channel: str, topic: str | None) -> str:
+    return f"{channel}/{topic}"
 
 
 class Topic(Model, frozen=True):
@@ -58,7 +74,7 @@ class Memory:
         self._write(self._path(anchor.channel, ""), topic)
 
     def _path(self, channel: str, message: str) -> Path:
-        name = hashlib.sha256(f"{channel}/{message}".encode()).hexdigest()[:24]
+        name = hashlib.sha256(topic_key(channel, message).encode()).hexdigest()[:24]
         return self._folder / "topics" / f"{name}.json"
 
     def _write(self, path: Path, value: object) -> bool:
@@ -76,5 +92,7 @@ def _read(path: Path, kind: type[T]) -> T | None:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except FileNotFoundError:
         return None
+    except OSError as error:
+        raise CortexError(f"{path} cannot be read: {error.strerror}.") from error
     except msgspec.DecodeError as error:
         raise DamageError(f"{path} is damaged: {error}. Move it away to go on without it.") from error

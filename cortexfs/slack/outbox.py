@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from cortexfs.record.ids import new_id
 from cortexfs.record.secrets import Secrets
 from cortexfs.slack.channel import Channel, Post, RejectedError, UnavailableError
-from cortexfs.slack.memory import Memory
+from cortexfs.slack.memory import Memory, Shown, topic_key
 
 SECONDS_PER_POST = 1.0
 """In one channel."""
@@ -18,7 +19,7 @@ SECONDS_PER_UPDATE = 1.2
 LONGEST_PAUSE_SECONDS = 60
 MAX_PIECES = 10
 MAX_WAITING = 2000
-CUT = "[The rest is too long for Slack. `cortexfs session show` has all of it.]"
+CUT = "[The middle is left out, since this is too long for Slack. `cortexfs session show` has all of it.]"
 
 _log = logging.getLogger(__name__)
 
@@ -34,19 +35,41 @@ class Outbox:
 
     def add(self, post: Post) -> None:
         """Queue it. The caller saves, together with whatever the post is a consequence of."""
-        waiting, pieces = self._state.outbox, self._channel.split(self._secrets.mask(post.text))
+        waiting, pieces = self._state.outbox, self._pieces(post)
         earlier = next((n for n, each in enumerate(waiting) if post.card and each.card == post.card), None)
-        if earlier is not None:
-            waiting[earlier] = replace(post, text=pieces[0])
-        elif post.card:
-            waiting.append(replace(post, text=pieces[0]))
+        if earlier is None:
+            waiting += pieces
         else:
-            kept = pieces[:MAX_PIECES] + [CUT] * (len(pieces) > MAX_PIECES)
-            waiting += (replace(post, text=piece) for piece in kept if piece.strip())
+            waiting[earlier] = pieces[0]
+        if post.asks:
+            self._show(post, Shown(post.asks))
         if len(waiting) > MAX_WAITING:
             _log.warning("Over %d posts wait for Slack, so the oldest are dropped.", MAX_WAITING)
+            for dropped in waiting[:-MAX_WAITING]:
+                self._state.unconfirmed.pop(dropped.key, None)
             del waiting[:-MAX_WAITING]
         self._changed.set()
+
+    def will_ask(self, channel: str, topic: str | None) -> bool:
+        return any(
+            each.asks and (each.channel, each.topic) == (channel, topic) for each in self._state.outbox
+        )
+
+    def _pieces(self, post: Post) -> list[Post]:
+        """Of a long text the end is kept too: it has the verdict, or the question."""
+        texts = self._channel.split(self._secrets.mask(post.text))
+        if post.card:
+            return [replace(post, text=texts[0], key=post.card)]
+        if len(texts) > MAX_PIECES:
+            texts[MAX_PIECES - 2 : -2] = [CUT]
+        return [replace(post, text=text, key=new_id("post")) for text in texts if text.strip()]
+
+    def _show(self, post: Post, question: Shown) -> None:
+        shown, topic = self._state.shown, topic_key(post.channel, post.topic)
+        shown.pop(topic, None)
+        shown[topic] = question
+        if len(shown) > MAX_WAITING:
+            del shown[next(iter(shown))]
 
     async def deliver(self) -> None:
         while True:
@@ -57,7 +80,7 @@ class Outbox:
                 await self._send(post)
                 continue
             with suppress(TimeoutError):
-                async with asyncio.timeout(post and self._due(post) - time.monotonic()):
+                async with asyncio.timeout(self._due(post) - time.monotonic() if post else None):
                     await self._changed.wait()
 
     def _due(self, post: Post) -> float:
@@ -68,7 +91,7 @@ class Outbox:
         cards = self._state.cards
         replacing, message = cards.get(post.card or ""), None
         try:
-            message = await self._channel.send(post, replacing)
+            message = await (self._channel.send(post, replacing) if replacing else self._post_once(post))
         except UnavailableError as error:
             self._pause(error)
             return
@@ -84,7 +107,19 @@ class Outbox:
             cards.pop(post.card or "", None)
         # A newer version of a card may have taken its place meanwhile, and stays.
         self._state.outbox[:] = [each for each in self._state.outbox if each is not post]
+        self._state.unconfirmed.pop(post.key, None)
+        if post.asks and not self.will_ask(post.channel, post.topic):
+            self._show(post, Shown(post.asks, message))
         self._memory.save()
+
+    async def _post_once(self, post: Post) -> str:
+        unconfirmed = self._state.unconfirmed
+        if post.key not in unconfirmed:
+            unconfirmed[post.key] = time.time()
+            self._memory.save()
+        elif found := await self._channel.find(post, unconfirmed[post.key]):
+            return await self._channel.send(post, found) if post.card else found
+        return await self._channel.send(post, None)
 
     def _pause(self, error: UnavailableError) -> None:
         pause = error.retry_after or min(2**self._failures, LONGEST_PAUSE_SECONDS)

@@ -6,13 +6,8 @@ from decimal import Decimal
 from cortexfs.reports.narration import Told
 from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.sessions.events import ReplyAnchor
+from cortexfs.slack.asking import asking
 from cortexfs.slack.channel import Post
-
-_HOW_TO_ANSWER = {
-    "approval": 'Reply "yes" here to approve. Any other reply sends the work back, with your words.',
-    "permission": 'Reply "yes" or "always" here to allow it. Any other reply refuses.',
-    "question": "Reply here to answer.",
-}
 
 
 class Progress:
@@ -20,6 +15,8 @@ class Progress:
         self._anchor = anchor
         self._run = self._root = self._subject = self._title = self._said = ""
         self._spent = Decimal(0)
+        self._work: dict[str, list[str]] = {}
+        """What the steps at each thread's position said: that is what an approval is about."""
 
     def posts(self, events: list[Told], after: int) -> list[Post]:
         """For the events past `after`. A question that has its answer by now is not put to anyone."""
@@ -38,6 +35,10 @@ class Progress:
             case "step_started":
                 who = ":".join(filter(None, (event["agent"], event["stage"])))
                 yield self._card(f"step {event['step']}, {who}")
+            case "step_finished":
+                self._work.setdefault(event["threadId"], []).append(event["output"])
+            case "transition" | "thread_finished":
+                self._work.pop(event["threadId"], None)
             case "attempt_finished":
                 self._spent = event["runKnownCostUsd"]
             case "message" if event["sessionId"] == self._root:
@@ -53,12 +54,19 @@ class Progress:
                 yield from self._result(event)
 
     def _waiting(self, event: Told) -> Iterator[Post]:
-        how = _HOW_TO_ANSWER.get(event.get("kind") or event["reason"])
-        until = f" until {event['until']:%Y-%m-%d %H:%M %Z}" if "until" in event else ""
-        yield self._card("waiting for you" if how else f"waiting{until}: {event['text']}")
-        if how:
-            options = [f"- {option}" for option in event.get("options", ())]
-            yield self._post("\n".join([event["text"], *options, how]))
+        if event["reason"] == "approval":
+            text = "\n\n".join([*self._work.pop(event["threadId"], ()), event["text"]])
+            question = asking(self._anchor, event["threadId"], "approval", text)
+        elif "questionId" in event:
+            question = asking(
+                self._anchor, event["questionId"], event["kind"], event["text"], event.get("options", ())
+            )
+        else:
+            until = f" until {event['until']:%Y-%m-%d %H:%M %Z}" if "until" in event else ""
+            yield self._card(f"waiting{until}: {event['text']}")
+            return
+        yield self._card("waiting for you")
+        yield question
 
     def _result(self, event: Told) -> Iterator[Post]:
         """An update to the card notifies nobody, so any ending but a chat's reply is also a message."""

@@ -28,7 +28,7 @@ CUT_SHORT = (
     "See `!thread status`, and send it again if it had no effect."
 )
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def attach(runtime: "Runtime") -> None:
@@ -79,7 +79,7 @@ class Service:
     def _accept(self, incoming: Incoming) -> bool:
         state = self._state
         if incoming.user not in self._settings.users:
-            _log.info("A Slack message from %s is ignored: slack.users does not list them.", incoming.user)
+            logger.info("A Slack message from %s is ignored: slack.users does not list them.", incoming.user)
             return True
         if incoming.key not in state.seen:
             state.seen = [*state.seen[-REMEMBERED_DELIVERIES:], incoming.key]
@@ -103,11 +103,11 @@ class Service:
 
     async def _perform(self, incoming: Incoming) -> str | None:
         try:
-            return await Command(self._runtime, self._memory, incoming).perform()
+            return await Command(self._runtime, self._memory, self._outbox, incoming).perform()
         except CortexError as error:
             return str(error)
         except Exception:
-            logging.getLogger(__name__).exception("A Slack command failed")
+            logger.exception("A Slack command failed")
             return "That failed with an internal error. The server's log has the details."
 
     def _answer(self, anchor: ReplyAnchor, text: str | None) -> None:

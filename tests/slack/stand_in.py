@@ -1,4 +1,4 @@
-"""Slack on loopback, for the real SDK to talk to: the Web API's three methods that we use, and Socket Mode.
+"""Slack on loopback, for the real SDK to talk to: the Web API's methods that we use, and Socket Mode.
 
 Like Slack, it delivers an envelope again on each new connection until it is acknowledged.
 """
@@ -23,6 +23,8 @@ class StandIn:
         self.faults = deque()
         """Responses that the next posts get in place of success."""
         self.down = False
+        self.unconfirmed = deque()
+        """What to do after taking each of the next posts, which then gets no confirmation."""
         self.refused = 0
         self.connections = 0
         self.unacknowledged = {}
@@ -51,6 +53,10 @@ class StandIn:
             "events_api", {"team_id": "T1", "event": event, "authorizations": [{"user_id": "UBOT"}]}
         )
         return event["ts"]
+
+    def moment(self):
+        """A `ts` for a message that is written now and delivered later."""
+        return self._ts()
 
     def click(self, message, *, user="U1"):
         (button,) = message["blocks"][-1]["elements"]
@@ -96,7 +102,7 @@ class StandIn:
 
     async def _start(self):
         app = web.Application()
-        app.add_routes([web.post("/api/{method}", self._api), web.get("/socket", self._connect)])
+        app.add_routes([web.route("*", "/api/{method}", self._api), web.get("/socket", self._connect)])
         self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -125,6 +131,8 @@ class StandIn:
             return failure("invalid_auth")
         if opens:
             return web.json_response({"ok": True, "url": f"ws://{self._address}/socket"})
+        if method.startswith("conversations."):
+            return web.json_response({"ok": True, "messages": self.under(request.query.get("ts"))})
         body = await request.json()
         if self.down or self.faults:
             self.refused += 1
@@ -139,6 +147,9 @@ class StandIn:
             message = next(each for each in self.messages if each["ts"] == body["ts"])
             message |= body
         message["versions"].append(body["text"])
+        if self.unconfirmed and method == "chat.postMessage":
+            self.unconfirmed.popleft()()
+            return web.Response(status=504)
         return web.json_response({"ok": True, "ts": message["ts"]})
 
 

@@ -50,7 +50,7 @@ def list_questions(home: Home, request: Nothing) -> list[OpenQuestion]:
         question
         for summary in summaries(home)
         if any(map(_needs_person, (summary.standing, *(thread.standing for thread in summary.threads))))
-        for question in _open_in(Tree.read(home.sessions / summary.key, Sessions, Threads, Waits))
+        for question in open_in(Tree.read(home.sessions / summary.key, Sessions, Threads, Waits))
     ]
 
 
@@ -65,7 +65,7 @@ def _needs_person(standing: Standing | None) -> bool:
     return standing is not None and standing.waiting_for == WAITING_FOR_PERSON
 
 
-def _open_in(tree: Tree) -> list[OpenQuestion]:
+def open_in(tree: Tree) -> list[OpenQuestion]:
     sessions = tree.state(Sessions)
     found = []
     for asked in tree.state(Waits).unanswered():
@@ -83,7 +83,8 @@ def _open_in(tree: Tree) -> list[OpenQuestion]:
             )
         )
     for each in tree.state(Threads):
-        if each.status == "waiting" and (wait := each.round.wait) and wait.question:
+        wait = each.round.wait
+        if each.status == "waiting" and wait and wait.question and each.round.decision is None:
             id = qualified(each.id, tree.key)
             found.append(OpenQuestion(id, "approval", wait.question, qualified(each.session, tree.key), id))
     return found

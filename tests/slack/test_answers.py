@@ -1,0 +1,66 @@
+"""A reply in Slack never approves or allows what its writer has not seen."""
+
+from tests.support.cli import wait_until
+from tests.support.model_server import Call
+from tests.threads.team import append, edge, write
+
+
+def gate(prompt):
+    return {"type": "approval", "prompt": prompt}
+
+
+def questions(slack, topic):
+    return [each["text"] for each in slack.under(topic) if 'Reply "yes"' in each["text"]]
+
+
+def test_a_second_yes_for_one_gate_does_not_pass_the_next(team, slack):
+    for name in ("writer", "editor", "publisher"):
+        team.agent(name, f"By the {name}.")
+    team.template(
+        ["writer", "editor", "publisher"],
+        edge("writer", "editor", gate("Edit?")),
+        edge("editor", "publisher", gate("Publish?")),
+    )
+    team.cortexfs.serve()
+    topic = slack.say("!thread flow Write")
+    slack.expect(topic, "By the writer.\n\nEdit?")
+    slack.say("yes", under=topic)
+    impatient = slack.moment()
+    slack.expect(topic, "By the editor.\n\nPublish?")
+    slack.say("yes", under=topic, ts=impatient)
+    slack.expect(topic, "That answers nothing")
+    assert not team.heard["publisher"]
+    slack.say("yes", under=topic)
+    slack.expect(topic, "By the publisher.")
+
+
+def test_with_two_requests_open_a_yes_allows_the_one_above_it(team, slack, tmp_path):
+    team.agent("worker", "draft")
+    for name in ("left", "right"):
+        team.agent(name, write(tmp_path / name, "x"), "done")
+    team.template(["worker", "left", "right"], edge("worker", ["left", "right"]))
+    team.cortexfs.serve()
+    topic = slack.say("!thread flow Write")
+    wait_until(lambda: len(questions(slack, topic)) == 2)
+    first, last = (text.split()[0] for text in questions(slack, topic))
+    slack.expect(slack.say("!thread list", channel="C2"), "flow")
+    slack.say("yes", under=topic)
+    wait_until(lambda: len(questions(slack, topic)) == 3)
+    assert questions(slack, topic)[2].startswith(first)
+    slack.say("no", under=topic)
+    slack.expect(topic, "completed", card=True)
+    assert [(tmp_path / name).exists() for name in (first, last)] == [False, True]
+
+
+def test_a_child_threads_gate_is_answered_under_its_parent(team, slack):
+    team.agent("writer", "A draft.")
+    team.template(["writer"], edge("writer", [], gate("Keep it?")), name="child")
+    start = Call("thread_start", {"template": "child", "message": "Write"})
+    team.agent("boss", start, append("waiting"), Call("thread_wait", {}), "All done.")
+    team.template(["boss"])
+    team.cortexfs.serve()
+    topic = slack.say("!thread flow Go")
+    slack.expect(topic, "Keep it?")
+    slack.say("yes", under=topic)
+    slack.expect(topic, "All done.")
+    assert "has ended: completed, approved" in team.heard["boss"][-1].text
