@@ -83,6 +83,12 @@ def test_bytes_are_passed_on_before_the_response_ends(cortexfs, model_server, ho
     assert (finished["status"], "unknown" in finished["cost"]) == ("cancelled", True)
 
 
+def test_the_cost_is_known_though_the_command_hung_up_before_the_usage_came(cortexfs, model_server):
+    model_server.script("Hello.")
+    done = cortexfs("record", "--format", "json", *python('post("/chat/completions").close()'))
+    assert json.loads(done.stdout)["accounting"]["usd"]["total"] == 0.00045
+
+
 def test_a_connection_that_breaks_breaks_for_the_command_too(cortexfs, model_server):
     model_server.script(Reply("It breaks off.", broken="drop"))
     source = 'try: post("/chat/completions").read()\nexcept Exception as error: print(type(error).__name__)'

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 LARGEST_REQUEST = 128 << 20
+LINGER_SECONDS = 0.5
+"""A program may hang up once it has what it wants, while the usage, which comes last, is still on its way."""
 _CHAT = {"/chat/completions": "openai-chat", "/responses": "openai-responses", "/messages": "anthropic"}
 _PURPOSES = {
     "/embeddings": "embedding",
@@ -140,18 +142,14 @@ class Recorder:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             hung_up.cancel()
-            relay.cancel()
-            await asyncio.wait([relay])
+            await _end({relay})
             self._relays.discard(relay)
         if not relay.cancelled():
             relay.result()
 
     async def close(self) -> None:
         """End the calls under way. What had arrived of each is recorded."""
-        for relay in self._relays:
-            relay.cancel()
-        if self._relays:
-            await asyncio.wait(self._relays)
+        await _end(set(self._relays))
 
     def _read(self, scope: Event, body: bytes) -> _Request:
         path = scope["raw_path"].decode("latin-1").removeprefix("/v1")
@@ -247,6 +245,16 @@ class Recorder:
             feed(ending := await response.read())
         # A provider may quote the key that it refuses.
         await send({"type": "http.response.body", "body": self._log.tree.secrets.mask_bytes(ending)})
+
+
+async def _end(relays: set[asyncio.Task[None]]) -> None:
+    if running := {relay for relay in relays if not relay.done()}:
+        try:
+            await asyncio.wait(running, timeout=LINGER_SECONDS)
+        finally:
+            for relay in running:
+                relay.cancel()
+        await asyncio.wait(running)
 
 
 async def _body(receive: Receive) -> bytes:
