@@ -22,6 +22,7 @@ from cortexfs.tools.base import Access
 _WORKSPACE = "workspace"
 """The plugin that stands for the workspace's `.claude` folder."""
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
 _ONLY_IF_LISTED = ("WebSearch", "NotebookEdit")
 _TOOL_LIST = re.compile(r"^tools: *\w.*", re.MULTILINE)
 _PROTOCOL = (
@@ -131,9 +132,7 @@ def _environment(driver: Driver) -> dict[str, str]:
     profile, limit = driver.profile, driver.output_limit
     env = {
         "CLAUDECODE": "",
-        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"
-        if driver.turn.settings.prompt.instructions
-        else "",
+        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1" if _may_read_memory(driver.turn) else "",
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_MAX_RETRIES": str(profile.max_retries),
@@ -159,6 +158,8 @@ def _settings(driver: Driver, env: dict[str, str]) -> Json:
         "permissions": {"ask": ["*"], "deny": _project_denials(driver.turn.site.directory)},
         "sandbox": {"enabled": False},
         "disableSkillShellExecution": True,
+        # It would report each host to Anthropic, whichever provider the profile names.
+        **({"skipWebFetchPreflight": True} if driver.profile.base_url else {}),
         # An `env` in the user's settings wins over the process's, and could lead past the recorder.
         "env": env | driver.profile.extra_env,
         **({"outputStyle": _qualified(driver, "output-styles", style)} if style else {}),
@@ -182,8 +183,15 @@ def _project_denials(workspace: Path) -> list[str]:
     return denials
 
 
+def _may_read_memory(turn: Turn) -> bool:
+    """Claude Code would follow a link from CLAUDE.md to any of the user's files."""
+    workspace = turn.site.directory.resolve()
+    files = (Path(os.path.realpath(workspace / name)) for name in (*_MEMORY, "CLAUDE.local.md"))
+    return turn.settings.prompt.instructions and all(file.is_relative_to(workspace) for file in files)
+
+
 def _has_claude_md(turn: Turn) -> bool:
-    return any((turn.site.directory / name).is_file() for name in ("CLAUDE.md", ".claude/CLAUDE.md"))
+    return _may_read_memory(turn) and any((turn.site.directory / name).is_file() for name in _MEMORY)
 
 
 def _workspace_plugin(driver: Driver) -> list[Path]:

@@ -165,9 +165,7 @@ class Codex(RpcDriver):
                 "supports_parallel_tool_calls": True,
                 "tool_timeout_sec": TOOL_SECONDS,
             }
-        config: Json = {"mcp_servers": servers, "web_search": "disabled"}
-        if not self.turn.settings.prompt.instructions:
-            config["project_doc_max_bytes"] = 0
+        config: Json = {"mcp_servers": servers, "web_search": "disabled", "project_doc_max_bytes": 0}
         if self.profile.context_window:
             config["model_context_window"] = self.profile.context_window
         if recorder := self.setup.recorder:
@@ -186,7 +184,7 @@ class Codex(RpcDriver):
             "approvalPolicy": "on-request",
             "approvalsReviewer": "user",
             "baseInstructions": self.turn.agent.system_prompt,
-            "developerInstructions": "\n\n".join(filter(None, [_TOOLS_NOTE, self.instructions()])),
+            "developerInstructions": "\n\n".join(filter(None, [_TOOLS_NOTE, self.instructions(files=True)])),
             "config": config,
         }
 

@@ -8,6 +8,7 @@ import msgspec
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.programs.errands import Errands, TurnOver
+from cortexfs.backends.programs.paths import with_readings
 from cortexfs.errors import CostLimitError
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
@@ -83,7 +84,8 @@ class Desk:
             return await result
 
         read_only = bool(accesses) and all(access.kind == "read" for access in accesses)
-        tool = Tool(name, "", dict, leave_to_program, lambda _: accesses, read_only)
+        reach = with_readings(accesses, self._turn.site.directory)
+        tool = Tool(name, "", dict, leave_to_program, lambda _: reach, read_only)
         task = self._errands.spawn(self._toolbox_of(tool).call(call))
         await asyncio.wait([allowed, task], return_when=asyncio.FIRST_COMPLETED)
         self._prepare_next_call()

@@ -113,7 +113,10 @@ class Driver(ABC):
         return self.setup.catalog.context_window(self.profile) or USUAL_CONTEXT
 
     def instructions(self, *, files: bool = False) -> str:
-        """What is added to the program's system prompt. With `files`, the workspace's AGENTS.md too."""
+        """What is added to the program's system prompt. With `files`, the workspace's AGENTS.md too.
+
+        Programs that read that file themselves follow a link from it to anywhere.
+        """
         prompt = self.turn.settings.prompt
         found = Instructions().project(self.turn.site.directory) if files and prompt.instructions else []
         return "\n\n".join(filter(None, [*found, prompt.append]))

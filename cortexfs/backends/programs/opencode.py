@@ -1,6 +1,8 @@
 """opencode: an ACP agent that can be configured to ask about every file, and to use our shell."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 import msgspec
 
@@ -9,6 +11,7 @@ from cortexfs.backends.programs.acp import Acp
 from cortexfs.backends.programs.channel import Json
 from cortexfs.backends.programs.driver import SERVER, TOOL_SECONDS, USUAL_OUTPUT, Launch
 from cortexfs.backends.support import wire_of
+from cortexfs.errors import CortexError
 
 _PACKAGES = {
     "openai-chat": "@ai-sdk/openai-compatible",
@@ -18,6 +21,9 @@ _PACKAGES = {
 _ALWAYS_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "SHARE", "PROJECT_CONFIG")
 """A project's configuration can name plugins and commands, which would run outside any sandbox."""
 _OFF_WITH_A_KEY = ("MODELS_FETCH", "DEFAULT_PLUGINS")
+_PROJECT_SWITCH = "OPENCODE_DISABLE_PROJECT_CONFIG"
+_MAY_NAME_PLUGINS = re.compile(rb'"plugins?"|\\u00[67]')
+"""JSON can also spell a key's letters as escapes."""
 
 
 class Opencode(Acp):
@@ -28,6 +34,13 @@ class Opencode(Acp):
         return ("Write", "Edit") if tools is None or {"Write", "Edit"} <= set(tools) else ()
 
     def launch(self) -> Launch:
+        is_trusted = self.profile.extra_env.get(_PROJECT_SWITCH) == "0"
+        if not is_trusted and (plugin := next(_project_plugins(self.turn.site.directory), None)):
+            raise CortexError(
+                f"opencode would load plugins from {plugin} and run them outside the sandbox, and cannot be "
+                "told not to. Use another profile here or, if you trust this repository, give the profile "
+                f'{self.profile.name!r} "extraEnv": {{"{_PROJECT_SWITCH}": "0"}}.'
+            )
         off = (*_ALWAYS_OFF, *(_OFF_WITH_A_KEY if self.setup.recorder else ()))
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in off}
         return Launch([], env | {"OPENCODE_CONFIG_CONTENT": msgspec.json.encode(self._config()).decode()})
@@ -74,3 +87,17 @@ class Opencode(Acp):
             },
         }
         return {"model": f"{SERVER}/{model}", "enabled_providers": [SERVER], "provider": {SERVER: provider}}
+
+
+def _project_plugins(workspace: Path) -> Iterator[Path]:
+    """One of opencode's two loaders looks from here up to the repository's root, whatever it is told."""
+    for folder in (workspace, *workspace.parents):
+        own = folder / ".opencode"
+        if folder == workspace or folder != Path.home():
+            yield from (file for name in ("plugin", "plugins") for file in (own / name).glob("*.[jt]s"))
+            files = (place / f"opencode.{ending}" for place in (folder, own) for ending in ("json", "jsonc"))
+            yield from (
+                file for file in files if file.is_file() and _MAY_NAME_PLUGINS.search(file.read_bytes())
+            )
+        if (folder / ".git" / "HEAD").is_file() or (folder / ".git").is_file():
+            return

@@ -1,6 +1,7 @@
 """PI, driven in its RPC mode, with an extension that brings each tool call to our gate."""
 
 import asyncio
+import os
 from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -25,6 +26,7 @@ from cortexfs.backends.programs.driver import (
 )
 from cortexfs.backends.programs.events import Spend
 from cortexfs.backends.programs.meter import dollars
+from cortexfs.backends.programs.paths import readings
 from cortexfs.backends.support import wire_of
 from cortexfs.errors import ModelUnavailableError
 from cortexfs.providers.faults import Fault
@@ -54,11 +56,10 @@ class Pi(Driver):
         return (*_OUR_NAMES.values(), "Skill")
 
     def launch(self) -> Launch:
-        agent, recorder, appended = self.turn.agent, self.setup.recorder, self.instructions()
+        agent, recorder, appended = self.turn.agent, self.setup.recorder, self.instructions(files=True)
         tools = [name for name, ours in _OUR_NAMES.items() if ours in self.desk.granted]
         arguments = [
-            *("--mode", "rpc", "--no-approve", "--no-prompt-templates"),
-            *([] if self.turn.settings.prompt.instructions else ["--no-context-files"]),
+            *("--mode", "rpc", "--no-approve", "--no-prompt-templates", "--no-context-files"),
             *(word for folder in self.plugin_folders() for word in ("--skill", str(folder))),
             *options(
                 extension=Path(__file__).with_name("pi_extension.js"),
@@ -170,7 +171,12 @@ class Pi(Driver):
             path = str(call["input"].get("path", "")).removeprefix("@")
             path = unquote(urlsplit(path).path) if path.startswith("file://") else path
             access = Access("read" if name == "Read" else "write", path)
-        return {"refusal": await self.desk.permit(call["id"], name, call["input"], [access])}
+        refusal = await self.desk.permit(call["id"], name, call["input"], [access])
+        if not refusal and name == "Read":
+            # For a file that is not there, PI would try other spellings, which nobody has judged.
+            places = readings(access.target, self.turn.site.directory)
+            refusal = None if all(map(os.path.exists, places)) else f"There is no file {access.target}."
+        return {"refusal": refusal}
 
     async def _command(self, command: Json) -> Json:
         answer = await self.channel.ask(command)
