@@ -138,13 +138,8 @@ class Command:
         else:
             await self._runtime.answer(question.id, read_answer(Question(question.kind, question.text), text))
         # Any question that is new by now gets its post from the run.
-        self._ask_again(
-            {
-                id: each
-                for id, each in self._questions(topic).items()
-                if id in waiting.keys() - {last.question}
-            }
-        )
+        others = waiting.keys() - {last.question}
+        self._ask_again({id: each for id, each in self._questions(topic).items() if id in others})
         return None
 
     def _questions(self, topic: Topic) -> dict[str, OpenQuestion]:

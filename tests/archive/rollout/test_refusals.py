@@ -10,6 +10,8 @@ import pytest
 
 from cortexfs.archive.rollout.manifest import RefusedError
 from cortexfs.archive.verify import verify
+from cortexfs.errors import DamageError
+from cortexfs.record import bodies
 from cortexfs.reports.threads import thread_status
 from tests.archive.rollout.archives import contents, edit_events, exported, imported, measured, repack, traces
 from tests.threads.team import write
@@ -152,6 +154,14 @@ def many_entries(file):
 
 def large_transcript(file):
     file.write_bytes(gzip.compress(b" " * (8 << 20)) * 200)
+
+
+def test_a_body_that_inflates_past_the_limit_is_a_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_BYTES", 1000)
+    frame = bytes(24) + zlib.compress(bytes(1001))
+    (tmp_path / bodies.FILE).write_bytes(frame)
+    with pytest.raises(DamageError, match="too large"):
+        bodies.read_body(tmp_path, f"0:{len(frame)}:{zlib.crc32(frame)}")
 
 
 def test_refusals_stay_under_a_memory_cap(rollout, other, workspace):
