@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from cortexfs.delegation.events import DelegationEnded, Ending, ResultAcknowledged
+from cortexfs.delegation.isolation import abandoned
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.errors import CortexError, Exit
 from cortexfs.record.accounting import Totals
@@ -96,7 +97,7 @@ def recover(tree: Tree, runs: Container[str]) -> list[Event]:
         if record.run not in runs:
             continue
         if record.active:
-            events.append(ended(tree, record, INTERRUPTED))
+            events += [*abandoned(tree, record), ended(tree, record, INTERRUPTED)]
         if not record.settled and record.terms(tree).notify:
             status, error = (
                 ("interrupted", INTERRUPTED.error) if record.active else (record.status, record.error)

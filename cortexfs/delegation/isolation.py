@@ -54,8 +54,24 @@ class Isolation:
         if ref is None or ref.worktree is None or not _owns_worktree(tree, record):
             return []
         kept = await self._worktrees.remove_if_clean(ref)
-        settled = WorktreeSettled(record.id, ref.worktree.branch, kept)
-        return [settled] if kept else [settled, SessionMoved(session, ref.origin)]
+        if kept is None:
+            return [WorktreeSettled(record.id, ref.worktree.branch), SessionMoved(session, ref.origin)]
+        # The parent cannot reach the folder, so the work is of use to it only on the branch.
+        try:
+            await self._worktrees.commit(ref, f"{record.created.description}\n\nDelegation: {record.id}")
+        except CortexError as error:
+            kept = f"{kept}. That could not be committed: {error}"
+        else:
+            kept = f"{kept}. All of that is now committed on the branch."
+        return [WorktreeSettled(record.id, ref.worktree.branch, kept)]
+
+
+def abandoned(tree: Tree, record: Delegation) -> list[Event]:
+    """After a crash: say where the work is, so that the result names it."""
+    ref = tree.state(Sessions).sessions[record.created.session].workspace
+    if ref is None or ref.worktree is None or not _owns_worktree(tree, record):
+        return []
+    return [WorktreeSettled(record.id, ref.worktree.branch, "it may hold work that is not committed.")]
 
 
 def _owns_worktree(tree: Tree, record: Delegation) -> bool:

@@ -20,6 +20,8 @@ MAX_SCHEMA_BYTES = 256_000
 MAX_SCHEMA_DEPTH = 64
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+# What jsonschema raises on a malformed `$schema`, `$id` or pointer, none of which its own check covers.
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
 
 
 def check_contract(contract: OutputContract) -> None:
@@ -30,7 +32,12 @@ def check_contract(contract: OutputContract) -> None:
             "The output mode `structured` needs a JSON Schema object, and no other mode takes one."
         )
     if contract.schema is not None:
-        _check_schema(contract.schema)
+        try:
+            _check_schema(contract.schema)
+        except _MALFORMED as error:
+            raise CortexError(
+                f"The output schema is not valid: check its `$schema`, `$id` and `$ref` values ({error})."
+            ) from error
 
 
 def result_tool(delegation: str, schema: dict[str, Any]) -> Tool[dict[str, Any]]:
@@ -71,11 +78,13 @@ def _check_schema(schema: dict[str, Any]) -> None:
                 f"The output schema refers to {reference}. Only references within it are allowed."
             )
         try:
-            resolver.lookup(reference)
+            target = resolver.lookup(reference).contents
         except Unresolvable as error:
             raise CortexError(
                 f"The output schema refers to {reference}, which it does not define."
             ) from error
+        if not isinstance(target, dict | bool):
+            raise CortexError(f"The output schema refers to {reference}, which is no schema.")
 
 
 def _references(node: object, depth: int = 0) -> Iterator[str]:
@@ -121,6 +130,6 @@ def _faults(schema: dict[str, Any], value: object) -> str | None:
     validator = extended(_dialect(schema), {"pattern": timed_pattern})(schema, registry=Registry())
     try:
         errors = list(islice(validator.iter_errors(value), 10))
-    except (Unresolvable, RecursionError) as error:
+    except (Unresolvable, *_MALFORMED) as error:
         return f"The schema cannot be applied: {error}"
     return "\n".join(f"- {error.json_path}: {error.message[:300]}" for error in errors) or None

@@ -40,7 +40,7 @@ class TaskArguments(Arguments, frozen=True):
     session_id: Annotated[str | None, Meta(description="Continue an idle child of yours.")] = None
     category: str | None = None
     dag_node_id: str | None = None
-    output: OutputContract = OutputContract()
+    output: OutputContract | None = None
     worktree: Annotated[WorktreeRequest | None, Meta(description="Work on a Git branch of its own.")] = None
 
 
@@ -105,7 +105,7 @@ class TaskTools:
         agent = targets.pick(self.targets(parent), arguments.subagent_type)
         prompt = dag.briefing(run.tree, parent.session, node, arguments.prompt) if node else arguments.prompt
         terms = Terms(
-            output=arguments.output,
+            output=arguments.output or OutputContract(),
             category=arguments.category,
             dag_node=node,
             worktree=arguments.worktree,
@@ -184,7 +184,7 @@ class TaskTools:
         """The result is recorded together with its acknowledgement, so it needs no notice."""
         longest, record = parent.run.settings.cortex.foreground_wait_seconds, execution.record
         async with parent.seat.vacated():
-            ended = await execution.await_as_parent(min(seconds or longest, longest))
+            ended = await execution.await_as_parent(longest if seconds is None else min(seconds, longest))
         if ended is None:
             return f"{results.heading(record)}\nIt goes on in the background. {_NOTICE_FOLLOWS}"
         return ToolResult(

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from cortexfs.errors import ConflictError, CortexError
-from cortexfs.home.files import replace_file
+from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.git import Git, GitError, nul_joined
 from cortexfs.home.model import Model, to_json
 from cortexfs.workspaces import branches
@@ -53,7 +53,7 @@ class Checkout:
             shutil.rmtree(self._admin)
         if not self.repository.commit_of(self._branch):
             self.repository("branch", "--no-track", "--", self.worktree.branch, self.worktree.base)
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder.parent)
         # Checked out aside and renamed: a half-filled folder would read as files that an agent deleted.
         with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".") as scratch:
             draft = Path(scratch) / self.worktree.name

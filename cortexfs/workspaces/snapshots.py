@@ -88,7 +88,7 @@ class Snapshots:
     def _write_tree(self, ref: WorkspaceRef, folder: Path) -> str:
         names = covered_files(folder, self._home.snapshots, self._home.root)
         cache = self._cache(ref)
-        cache.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(cache.parent)
         with tempfile.TemporaryDirectory(dir=cache.parent, prefix=".") as scratch:
             index = Path(scratch) / "index"
             git = Git.pinned(folder, self._home.snapshots).with_index(index)

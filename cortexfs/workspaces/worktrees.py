@@ -77,6 +77,10 @@ class Worktrees:
         """Remove the worktree and its branch, with any work in them."""
         await self._exclusively(ref, Checkout.remove)
 
+    async def commit(self, ref: WorkspaceRef, message: str) -> None:
+        """Put the worktree's work on its branch."""
+        await self._exclusively(ref, lambda checkout: checkout.commit(message))
+
     async def diff(self, ref: WorkspaceRef) -> str:
         """Everything since its base, committed or not."""
         return await asyncio.to_thread(lambda: self.open(ref).diff())

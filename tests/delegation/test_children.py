@@ -114,6 +114,13 @@ async def test_an_agent_in_the_workspace_is_a_target(home, model_server, workspa
         assert tool_results(await finished(runtime, workspace))[0].text.endswith("Grep,Read")
 
 
+async def test_a_blocking_read_with_no_time_returns_at_once(home, model_server, workspace):
+    steps = [task(background=True), read(block=True, timeout=0), Call("task_cancel", {"all": True})]
+    dialogue(model_server, steps, worker=HANG)
+    async with opened(home, model_server) as runtime, asyncio.timeout(60):
+        assert "goes on in the background" in tool_results(await finished(runtime, workspace))[1].text
+
+
 async def test_raising_the_limit_admits_queued_work_and_lowering_it_stops_none(home, model_server, workspace):
     def set_limit(limit):
         (home.config / "settings.json").write_text(json.dumps({"cortex": {"maxConcurrentTasks": limit}}))

@@ -1,3 +1,8 @@
+import shutil
+from itertools import takewhile
+
+from cortexfs.record.tree import Tree
+from cortexfs.runtime.runtime import Runtime
 from tests.support.model_server import Call
 from tests.support.runtime import delegations, dialogue, git, make_repository, opened, task, tool_results
 
@@ -22,7 +27,26 @@ async def test_eight_children_get_eight_worktrees_and_only_the_changed_one_is_ke
     assert [bool(each.kept) for each in settled] == [True] + [False] * 7
     assert any(f"{settled[0].branch}, is kept" in result.text for result in tool_results(run.tree))
     assert [file.read_text() for file in home.worktrees.glob("*/new.txt")] == ["child"]
+    assert git(workspace, "show", f"{settled[0].branch}:new.txt") == "child"
     assert git(workspace, "status", "--porcelain") == ""
+
+
+async def test_a_task_that_a_crash_interrupted_names_its_branch(home, model_server, workspace):
+    make_repository(workspace)
+    dialogue(model_server, [task("write", worktree={"create": True})], worker=writer)
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go", workspace=workspace)
+        await run.wait()
+    lines = run.tree.journal.read_bytes().splitlines(keepends=True)
+    run.tree.journal.write_bytes(b"".join(takewhile(lambda line: b"worktree_settled" not in line, lines)))
+    shutil.rmtree(home.index)
+    home.pending.unlink()
+    async with Runtime.open(home):
+        [record] = delegations(Tree.read(run.tree.journal.parent))
+    assert (record.status, record.worktree.branch) == (
+        "interrupted",
+        delegations(run.tree)[0].worktree.branch,
+    )
 
 
 async def test_a_worktree_that_cannot_be_made_fails_the_delegation(home, model_server, workspace):
@@ -39,5 +63,5 @@ async def test_a_child_of_a_worktree_works_in_it(home, model_server, workspace):
     dialogue(model_server, [task("write", worktree={"create": True})], worker=writer)
     async with opened(home, model_server) as runtime:
         await (await runtime.run_thread("main", "go", workspace=workspace, worktree=True)).wait()
-    [worktree] = home.worktrees.iterdir()
+    [worktree] = [path for path in home.worktrees.iterdir() if path.is_dir()]
     assert (worktree / "new.txt").read_text() == "child"
