@@ -53,7 +53,9 @@ class Code:
         checkout = self._worktrees.open(worktree)
         checkout.commit("Keep the work so far")
         checkout.git.attempt("merge", "-q", "--no-edit", "--ff", self.ref)
-        return self._unresolved(checkout.tree())
+        # Binary files, and those that one side deleted, conflict without any markers.
+        unmerged = checkout.git.names("diff-files", "-z", "--name-only", "--diff-filter=U")
+        return list(dict.fromkeys([*self._unresolved(checkout.tree()), *unmerged]))
 
     def follow(self, worktree: WorkspaceRef) -> None:
         """Bring accepted work into a manager's worktree. A conflict changes nothing."""

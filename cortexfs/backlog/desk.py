@@ -106,14 +106,23 @@ class Desk:
             self.listener()
 
     async def change(self, project: Project, edit: Callable[[Board], T]) -> T:
+        result, board = await self.save(project, edit)
+        await self.commit(project, board)
+        return result
+
+    async def save(self, project: Project, edit: Callable[[Board], T]) -> tuple[T, Board]:
+        """The first half of a change, for a caller that has work to do during the commit."""
         result, board = await asyncio.to_thread(project.change, edit)
         if board.story:
             self.announce()
-            for entry in board.story:
-                LOG.info("%s", entry.partition("\n")[0])
+        for entry in board.story:
+            LOG.info("%s", entry.partition("\n")[0])
+        return result, board
+
+    async def commit(self, project: Project, board: Board) -> None:
+        if board.story:
             paths = [project.tasks_file, project.binding_file, *map(project.ledger_file, board.ledgers)]
             await self.history.commit(paths, "\n\n".join(board.story))
-        return result
 
     async def change_patiently(self, project: Project, edit: Callable[[Board], T]) -> T:
         """Waits while the file is half typed, for changes that must not be lost over that."""

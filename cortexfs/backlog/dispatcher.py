@@ -11,13 +11,14 @@ from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.host import Host
+from cortexfs.backlog.housekeeping import Housekeeper
 from cortexfs.backlog.projects import Project
-from cortexfs.backlog.readiness import archivable, is_paused, ready
+from cortexfs.backlog.readiness import is_paused, ready
 from cortexfs.backlog.task import PRIORITIES, Task, moment
 from cortexfs.backlog.watching import edits
 from cortexfs.backlog.worker import Worker
 from cortexfs.config.definitions import DEFAULT_TEMPLATE
-from cortexfs.errors import CortexError, CostLimitError, Exit, RecordingError
+from cortexfs.errors import CortexError, Exit, RecordingError
 from cortexfs.home.lock import identity
 from cortexfs.home.model import Shape
 
@@ -44,8 +45,9 @@ class Dispatcher:
         self._workers: dict[Key, asyncio.Task[None]] = {}
         self._in_place: dict[str, Key] = {}
         """By workspace: the one task that works in a folder without Git."""
-        self._kept: set[Key] = set()
-        """Merged tasks whose worktree could not be removed. The user has been told."""
+        self._keeper = Housekeeper(desk, host)
+        self._starting: set[Key] = set()
+        """Tasks whose worker has yet to get its thread going."""
         self._broken: dict[Key, str] = {}
         """Tasks whose worker could not even record its failure. They rest until the next sweep."""
         self._changed = asyncio.Event()
@@ -70,9 +72,8 @@ class Dispatcher:
                 self._looking = False
                 self._passed.set()
                 self._passed.clear()
-                await asyncio.sleep(
-                    0
-                )  # Those who wait see this pass's workers before the next collects them.
+                # Those who wait see this pass's workers before the next collects them.
+                await asyncio.sleep(0)
                 await self._rest()
         finally:
             tasks = [watcher, *self._workers.values()]
@@ -119,6 +120,12 @@ class Dispatcher:
             except (CortexError, OSError) as error:
                 holds.append(_hold(project.name, None, error))
         holds += await self._dispatch_all(boards)
+        # Removing a large worktree takes a while, and would keep a new one from being made.
+        for board in () if self._starting else boards:
+            try:
+                await self._keeper.tidy(board, self._workers.keys())
+            except (CortexError, OSError) as error:
+                holds.append(_hold(board.project, None, error))
         self._next_start = min(_start_times(boards), default=None)
         for reason in {hold.reason for hold in holds} - {hold.reason for hold in self.holds}:
             LOG.warning("Tasks are held back: %s", reason)
@@ -146,6 +153,7 @@ class Dispatcher:
         for key, worker in list(self._workers.items()):
             if worker.done():
                 del self._workers[key]
+                self._starting.discard(key)
                 if isinstance(error := worker.exception(), RecordingError):
                     raise error
                 if error:
@@ -169,27 +177,9 @@ class Dispatcher:
         board = await self._desk.current(project)
         if dispatcher is None and ready(board):
             await self._desk.take_over(project)
-        await self._clear_up(project, board)
+        self._keeper.warn_of_slips(project)
+        await self._keeper.end_threads(project, board, self._workers.keys())
         return board
-
-    async def _clear_up(self, project: Project, board: Board) -> None:
-        for id, work in board.work.items():
-            key = (project.name, id)
-            if work.thread and work.unsettled and not (work.claim and id in board.tasks):
-                await self._host.cancel(work.thread, work.sessions[-1])
-                await self._desk.change(project, partial(_forget_thread, id))
-                self.poke()
-            elif work.merged and work.worktree and key not in self._workers and key not in self._kept:
-                reason = await self._desk.remove_merged_worktree(project, id, board)
-                if reason is not None:
-                    LOG.warning("The worktree of task %s is kept: %s", id, reason)
-                    self._kept.add(key)
-        days = self._desk.config.current.settings.backlog.archive_after_days
-        if not self._workers and archivable(board, days):
-            try:
-                await self._desk.archive(project, days)
-            except CortexError as error:
-                LOG.warning("Finished tasks stay in the live file: %s", error)
 
     def _candidates(self, boards: list[Board]) -> Iterator[tuple[Board, Task]]:
         for board in boards:
@@ -215,23 +205,20 @@ class Dispatcher:
                     project, lambda board: lifecycle.block(board, task.id, lifecycle.CANCELLED)
                 )
             return
-        await self._check_daily_budget()
+        await self._host.check_daily_budget()
         if await self._blocked_by_cost(project, board, task):
             return
         if work.worktree is None and not await asyncio.to_thread(code.is_versioned):
             self._in_place[code.workspace.id] = key
+        self._starting.add(key)
         worker = self._workers[key] = asyncio.create_task(
-            Worker(self._desk, self._host, project, task.id).run()
+            Worker(self._desk, self._host, project, task.id).run(partial(self._started, key))
         )
         worker.add_done_callback(lambda _: self.poke())
 
-    async def _check_daily_budget(self) -> None:
-        budget = self._desk.config.current.settings.daily_budget_usd
-        if budget is not None and (billed := await self._host.billed_today()) >= budget:
-            raise CostLimitError(
-                f"Today's budget of ${budget} is used up (${billed:.2f} billed). "
-                "Work goes on tomorrow, or when `dailyBudgetUsd` in settings.json is raised."
-            )
+    def _started(self, key: Key) -> None:
+        self._starting.discard(key)
+        self.poke()
 
     async def _blocked_by_cost(self, project: Project, board: Board, task: Task) -> bool:
         limit = self._desk.config.current.settings.backlog.max_tree_cost_usd
@@ -242,10 +229,6 @@ class Dispatcher:
         reason = f"The tree of task {top} has reached its cost limit of ${limit} (backlog.maxTreeCostUsd)."
         await self._desk.change(project, lambda board: lifecycle.block(board, task.id, reason))
         return True
-
-
-def _forget_thread(id: str, board: Board) -> None:
-    board.record(id, unsettled=False, claim=None, claimed_at=None)
 
 
 def _urgency(task: Task) -> tuple[bool, int]:

@@ -1,5 +1,6 @@
 """The text of a task file. An edit gives a new document in which every other character is as it was."""
 
+import copy
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,8 @@ from cortexfs.backlog.syntax import Node, TaskFileError, block, fault, inline, p
 MAX_CHARACTERS = 16 * 2**20
 BOM = "\ufeff"
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+_REVISION = re.compile(r"^# cortexfs revision ([0-9a-f]{8})\b", re.MULTILINE)
+_MARK = "# cortexfs revision {}. Leave this line: it lets a save from a stale editor lose nothing.\n"
 
 Row = dict[str, Any]
 Splice = tuple[int, int, str]
@@ -29,6 +32,22 @@ class Document:
         self._items = self._list.children if self._list else ()
         self.rows: list[Row] = [self._row(item) for item in self._items]
         """With hyphens in the keys, scalars as text, and no key whose value is null."""
+
+    @property
+    def revision(self) -> str:
+        """Which of our writes this text grew from. Empty if it does not say."""
+        found = _REVISION.search(self._body)
+        return found[1] if found else ""
+
+    def at_revision(self, revision: str) -> "Document":
+        if not self.revision:
+            return self._spliced([(0, 0, _MARK.format(revision))], self.rows)
+        marked = copy.copy(self)  # No character moves, so there is no need to parse it again.
+        marked.text, marked._body = (
+            text.replace(f"revision {self.revision}", f"revision {revision}", 1)
+            for text in (self.text, self._body)
+        )
+        return marked
 
     def fault(self, index: int, problem: str, key: str | None = None) -> TaskFileError:
         """An error that names the line of a row, or of one of its keys."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from cortexfs.backlog import lifecycle, messages
+from cortexfs.backlog import authority, lifecycle, messages
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.findings import read_findings
@@ -29,6 +29,17 @@ class Duties:
 
     def tools(self, thread: Thread) -> Sequence[Tool[Any]]:
         return BacklogTools(self._desk, _task(thread)).all()
+
+    async def begin(self, thread: Thread) -> None:
+        task = _task(thread)
+
+        def note(board: Board) -> None:
+            authority.require_claim(board, task.id, task.claim)
+            if (work := board.work_on(task.id)).thread != thread.id:
+                sessions = (*work.sessions, thread.session)
+                board.record(task.id, thread=thread.id, unsettled=True, sessions=sessions)
+
+        await self._change(thread, note)
 
     async def split(self, thread: Thread, subtasks: Sequence[Subtask]) -> Sequence[str]:
         return [task.id for task in await BacklogTools(self._desk, _task(thread)).add_children(subtasks)]
@@ -76,11 +87,15 @@ class Duties:
                 if work.thread == thread.id and not work.unsettled:
                     return _repeated(board, task.id, ending)
                 return _refused(ending, "claim_lost", f"The thread no longer holds task {task.id}.")
-            board.record(task.id, thread=thread.id, unsettled=False, result=messages.shortened(thread.output))
+            result = messages.shortened(thread.output)
+            board.record(task.id, thread=thread.id, unsettled=False, closing=True, result=result)
             try:
                 return self._conclude(board, task.id, ending, hint)
             except CortexError as error:
-                lifecycle.block(board, task.id, f"Its work could not be committed and merged: {error}")
+                reason = f"Its work could not be committed and merged: {error}"
+                if ending.exit_code == Exit.COMPLETED and ending.reason != "split":
+                    reason += " Once that is mended, `task complete` merges it with no new run."
+                lifecycle.block(board, task.id, reason)
                 return _refused(ending, "not_merged", str(error))
 
         settled = await self._change(thread, settle)

@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal, Protocol
 
+from cortexfs.errors import CostLimitError
 from cortexfs.sessions.events import Outcome
 from cortexfs.threads.events import TaskRef
 from cortexfs.workspaces.refs import WorkspaceRef
@@ -14,13 +15,13 @@ Position = Literal["due", "busy", "cancelled"]
 """To be resumed; running or waiting; ended by the user."""
 
 
+class DailyBudgetError(CostLimitError):
+    """Unlike a cap it ends nothing: the thread is resumed once there is money again."""
+
+    reason = "daily_budget"
+
+
 class Started(Protocol):
-    @property
-    def thread(self) -> str: ...
-
-    @property
-    def session(self) -> str: ...
-
     async def wait(self) -> Outcome: ...
 
 
@@ -37,10 +38,14 @@ class Host(Protocol):
 
     async def resume(self, thread: str, session: str) -> Started: ...
 
+    async def finish(self, thread: str, session: str) -> None:
+        """Let a thread end that was interrupted after it had settled its task. Any other is left alone."""
+
     async def cancel(self, thread: str, session: str) -> None:
         """End a thread that runs or waits. One that has ended is left alone."""
 
-    async def billed_today(self) -> Decimal: ...
+    async def check_daily_budget(self) -> None:
+        """Raises `DailyBudgetError` once it is used up."""
 
     async def spent(self, sessions: Iterable[str]) -> Decimal:
         """What counts against a cost limit, in the trees of these root sessions."""

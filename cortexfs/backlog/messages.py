@@ -12,6 +12,10 @@ MAX_RESULT = 8000
 AFTER_SPLIT = (
     "It was split, and its subtasks are now done. Check that they add up to the whole, and finish it."
 )
+CONFLICTS = (
+    "Resolve the conflict markers in {}, keeping what both sides meant. A binary file, or one that a side "
+    "deleted, has no markers: the other side's is `git show MERGE_HEAD:PATH`, and what you leave stands."
+)
 UNATTENDED = (
     "Nobody is watching this task. Where you would ask, make a reasonable assumption and write it down on a "
     "line of its own that starts with `Assumption:`. If you cannot go on, call `thread_abort` and say why."
@@ -31,8 +35,7 @@ def assignment(board: Board, task: Task, unresolved: Sequence[str]) -> str:
             f"- {t.id} {t.title}: {t.completed_note or 'done'}" for t in finished
         ),
         "Why it runs again": work.feedback,
-        "Conflicts": unresolved
-        and f"Resolve the conflict markers in {', '.join(unresolved)}, keeping what both sides meant.",
+        "Conflicts": CONFLICTS.format(", ".join(unresolved)) if unresolved else None,
     }
     body = [f"## {title}\n\n{text}" for title, text in sections.items() if text]
     return "\n\n".join([task.text, *body, f"This is task {task.id} of project {board.project}. {UNATTENDED}"])

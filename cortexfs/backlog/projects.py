@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -12,24 +12,33 @@ from typing import TypeVar
 
 import msgspec
 
+from cortexfs.backlog import revisions
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.document import Document
 from cortexfs.backlog.records import Binding, Ledger, Work
+from cortexfs.backlog.revisions import STALE_SAVE_WITHIN, Revision
 from cortexfs.backlog.syntax import TaskFileError
 from cortexfs.backlog.task import KEYS, Task, as_row, differences, read_tasks, stamp
 from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
-from cortexfs.home.files import make_folder, replace_file, sync_folder
+from cortexfs.home.files import make_folder, replace_file, sync_folder, sync_names
 from cortexfs.home.lock import short_lock
-from cortexfs.home.model import to_json
+from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
 from cortexfs.threads.task_folder import manager_folder
 
 T = TypeVar("T")
 
 ATTEMPTS = 20
-STALE_SAVE_WITHIN = timedelta(days=3)
 # It names a folder and a Git branch.
 _NAME = re.compile(r"(?!.*\.\.)\w[\w.-]{0,63}(?<!\.)(?<!\.lock)")
+
+
+class _Records(Model, frozen=True):
+    """What one change writes beside `TASKS.yaml`. It is saved first, so that a crash cannot split it."""
+
+    work: dict[str, Work] | None = None
+    ledgers: dict[str, Ledger] = {}
+    revisions: list[Revision] | None = None
 
 
 class Project:
@@ -46,6 +55,8 @@ class Project:
         self.archive_file = self.folder / "TASKS.archive.yaml"
         self.binding_file = self.folder / "project.json"
         self.work_file = home.data / "backlog" / f"{name}.json"
+        self._revisions_file = home.meta / "task-revisions" / f"{name}.json"
+        self._due_file = home.meta / f"backlog-due-{name}.json"
         self._parsed: Document | None = None
 
     def lock(self) -> AbstractContextManager[None]:
@@ -62,18 +73,22 @@ class Project:
 
     def read(self) -> Board:
         """The tasks as they stand, to show them. It takes no lock and writes nothing."""
-        board = self._board(self._document(_read_text(self.tasks_file)))
+        document = self._document(_read_text(self.tasks_file))
+        board = self._board(document)
+        revisions.restore(board, self._revisions(), document.revision)
         board.reconcile()
         return board
 
-    def misspellings(self) -> list[str]:
-        """Unknown keys are kept, but one that is nearly a known key is probably a slip."""
+    def misspellings(self) -> list[tuple[str, str]]:
+        """Unknown keys are kept, but one that is nearly a known key is probably a slip. With its warning."""
         document = self._document(_read_text(self.tasks_file))
+        unknown = {key for row in document.rows for key in row} - KEYS
+        near = {key: get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8) for key in unknown}
         return [
-            str(document.fault(index, f"`{key}` is ignored; the key is spelled `{near[0]}`", key))
+            (key, str(document.fault(index, f"`{key}` is ignored; the key is spelled `{near[key][0]}`", key)))
             for index, row in enumerate(document.rows)
-            for key in row.keys() - KEYS
-            if (near := get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8))
+            for key in row
+            if near.get(key)
         ]
 
     def archived(self) -> dict[str, Task]:
@@ -82,15 +97,22 @@ class Project:
     def change(self, edit: Callable[[Board], T]) -> tuple[T, Board]:
         """Apply `edit` and save. It runs again if a person saves the file in the meantime."""
         with self.lock():
+            self._finish_last_change()
             for _ in range(ATTEMPTS):
                 document = self._document(_read_text(self.tasks_file))
-                board = self._board(document)
-                tasks, work = dict(board.tasks), dict(board.work)
+                board, log = self._board(document), self._revisions()
+                saved, work = dict(board.tasks), dict(board.work)
+                revisions.restore(board, log, document.revision)
+                tasks = dict(board.tasks)
                 board.reconcile()
                 result = edit(board)
                 board.reconcile()
-                if self._save_rows(document, _edited(document, tasks, board.tasks)):
-                    self._save_records(board, work)
+                records = _Records(board.work if board.work != work else None, board.ledgers)
+                if (new := _edited(document, saved, board.tasks)) is not document or board.tasks != tasks:
+                    new = new.at_revision(revisions.new_id())
+                    log = revisions.extended(log, new.revision, document.revision, tasks, board)
+                    records = msgspec.structs.replace(records, revisions=log)
+                if self._save(document, new, records):
                     return result, board
         raise ConflictError(f"{self.tasks_file} keeps changing, so it was not updated. Try again.")
 
@@ -110,7 +132,7 @@ class Project:
             again = [index for index, row in enumerate(archive.rows) if row.get("id") in chosen]
             archive = archive.without(again).extended([document.excerpt(index) for index in moved])
             replace_file(self.archive_file, archive.text.encode())
-            return len(moved) if self._save_rows(document, remaining) else 0
+            return len(moved) if self._save(document, remaining, _Records()) else 0
 
     def _document(self, text: str) -> Document:
         parsed = self._parsed
@@ -120,6 +142,12 @@ class Project:
 
     def _board(self, document: Document) -> Board:
         work = _read_json(self.work_file, dict[str, Work]) or {}
+        if not document.text and self.folder.exists() and any(each.claim for each in work.values()):
+            # Editors and shells empty or rename a file before they write it.
+            raise TaskFileError(
+                f"{self.tasks_file} is empty or missing while tasks are at work. "
+                "Restore it, or write `tasks: []` to drop them."
+            )
         now = datetime.now(UTC)
         unnamed = any("id" not in row for row in document.rows)
         tasks = read_tasks(document, self._retired_ids(work, now) if unnamed else ())
@@ -130,32 +158,54 @@ class Project:
 
         return Board(self.name, tasks, work, ledger, now)
 
+    def _revisions(self) -> list[Revision]:
+        return _read_json(self._revisions_file, list[Revision]) or []
+
     def _retired_ids(self, work: dict[str, Work], now: datetime) -> set[str]:
         """A row typed with the text of a task that ended long ago is new work, not a stale save."""
         before = stamp(now - STALE_SAVE_WITHIN)
         return {*self.archived(), *(id for id, each in work.items() if each.ended and each.ended.at < before)}
 
-    def _save_rows(self, old: Document, new: Document) -> bool:
-        if new is old:
-            return True
-        target = self.tasks_file.resolve()
-        make_folder(target.parent)
-        # The slow part comes first, so that next to no time passes between the last look and the rename.
-        draft = target.with_name(".TASKS.yaml.tmp")
-        replace_file(draft, new.text.encode(), mode=target.stat().st_mode if target.exists() else 0o666)
-        if _read_text(target) != old.text:
-            draft.unlink()
-            return False
-        os.replace(draft, target)
-        sync_folder(target.parent)
-        self._parsed = new
-        return True
+    def _draft(self) -> Path:
+        return self.tasks_file.resolve().with_name(".TASKS.yaml.tmp")
 
-    def _save_records(self, board: Board, work: dict[str, Work]) -> None:
-        if board.work != work:
-            _write_json(self.work_file, board.work)
-        for id, ledger in board.ledgers.items():
+    def _save(self, old: Document, new: Document, records: _Records) -> bool:
+        """The change holds once its records are due and no draft of the rows is left."""
+        target, draft = self.tasks_file.resolve(), self._draft()
+        # The slow part comes first, so that next to no time passes between the last look and the rename.
+        if new is not old:
+            make_folder(target.parent)
+            replace_file(draft, new.text.encode(), mode=target.stat().st_mode if target.exists() else 0o666)
+        if records != _Records():
+            _write_json(self._due_file, records, indent=0)
+        saved = new is old or _read_text(target) == old.text
+        if saved and new is not old:
+            os.replace(draft, target)
+            sync_folder(target.parent)
+            self._parsed = new
+        self._finish_last_change()
+        return saved
+
+    def _finish_last_change(self) -> None:
+        """Write the records that are due, or drop them with the draft that never became the file."""
+        draft = self._draft()
+        if records := _read_json(self._due_file, _Records):
+            if not draft.exists():
+                self._write_records(records)
+            self._due_file.unlink()
+            sync_folder(self._due_file.parent)
+        if draft.exists():
+            draft.unlink()
+            sync_folder(draft.parent)
+
+    def _write_records(self, records: _Records) -> None:
+        if records.revisions is not None:
+            _write_json(self._revisions_file, records.revisions, indent=0)
+        if records.work is not None:
+            _write_json(self.work_file, records.work)
+        for id, ledger in records.ledgers.items():
             _write_json(self.ledger_file(id), ledger)
+            sync_names(self.ledger_file(id).parent, self.folder)
 
 
 def projects(home: Home) -> list[Project]:
@@ -202,6 +252,6 @@ def _read_json(path: Path, kind: type[T]) -> T | None:
         raise DamageError(f"{path} cannot be read: {error}. It is left as it is.") from error
 
 
-def _write_json(path: Path, value: object) -> None:
+def _write_json(path: Path, value: object, indent: int = 2) -> None:
     make_folder(path.parent)
-    replace_file(path, to_json(value, indent=2) + b"\n")
+    replace_file(path, to_json(value, indent=indent) + b"\n")

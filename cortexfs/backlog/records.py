@@ -35,6 +35,8 @@ class Work(Model, frozen=True):
     """The latest one."""
     unsettled: bool = False
     """That thread has not given the task its outcome. It is resumed while the claim holds, else cancelled."""
+    closing: bool = False
+    """That thread has given the outcome, but may still have its `onEnd` hook and its ending to record."""
     sessions: tuple[str, ...] = ()
     """The root session of every thread that ran for it."""
     worktree: WorkspaceRef | None = None

@@ -35,4 +35,4 @@ def _fields(row: dict[str, object]) -> dict[str, object]:
 
 
 def _plain(value: object) -> object:
-    return str(value) if isinstance(value, str) else value
+    return value.strip() if isinstance(value, str) else value

@@ -109,8 +109,10 @@ def checked(key: str, value: Any) -> Any:
         if text.lower() not in _TRUTH:
             raise CortexError(f"`{key}` must be true or false, not {text!r}.")
         return _TRUTH[text.lower()]
-    if key in _CHOICES and text not in _CHOICES[key]:
-        raise CortexError(f"`{key}` must be one of {', '.join(_CHOICES[key])}, not {text!r}.")
+    if key in _CHOICES:
+        if text.lower() not in _CHOICES[key]:
+            raise CortexError(f"`{key}` must be one of {', '.join(_CHOICES[key])}, not {text!r}.")
+        return text.lower()
     if len(text) > (limit := MAX_ID if key == "id" else MAX_TEXT):
         raise CortexError(f"`{key}` is longer than {limit:,} characters.")
     if key == "not-before" and text:

@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from cortexfs.config.watching import hints
+from cortexfs.home.files import make_folder
 from cortexfs.home.paths import Home
 
 STEP_MS = 25
@@ -13,7 +14,7 @@ WATCHED = ("*/TASKS.yaml", "*/project.json", "*/manager/*/ledger.json")
 
 
 async def edits(home: Home) -> AsyncGenerator[None, None]:
-    home.projects.mkdir(parents=True, exist_ok=True)
+    make_folder(home.projects)
     seen = None
     async with aclosing(hints(home.projects, step_ms=STEP_MS)) as stream:
         async for _ in stream:

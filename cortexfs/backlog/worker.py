@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cortexfs.backlog import lifecycle, messages
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.host import Host, Started
+from cortexfs.backlog.host import DailyBudgetError, Host, Started
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
 from cortexfs.config.definitions import DEFAULT_TEMPLATE
@@ -31,26 +31,33 @@ class Worker:
         self._code = desk.code(project)
         self._claim = ""
 
-    async def run(self) -> None:
-        board = await self._desk.change(self._project, self._take)
-        if not self._claim:
-            return
+    async def run(self, on_start: Callable[[], None]) -> None:
+        _, board = await self._desk.save(self._project, self._take)
+        committing = asyncio.create_task(self._desk.commit(self._project, board))
+        try:
+            if self._claim:
+                await self._work(board, on_start)
+        finally:
+            await committing
+
+    async def _work(self, board: Board, on_start: Callable[[], None]) -> None:
         try:
             resumes = board.work_on(self._id).unsettled
             started = await (self._resume(board) if resumes else self._start(board))
+            on_start()
             outcome = await started.wait()
         except CortexError as error:
             outcome = Outcome.of_error(error)
         if outcome.exit_code == Exit.RECORDING:
             raise RecordingError(outcome.error)
-        if outcome.status != "waiting":
+        if outcome.status != "waiting" and outcome.stop_reason != DailyBudgetError.reason:
             board = await self._desk.change_patiently(
                 self._project, lambda board: self._close(board, outcome)
             )
             if board.holds(self._id, self._claim):
                 await asyncio.sleep(RETRY_SECONDS * board.work_on(self._id).failures)
 
-    def _take(self, board: Board) -> Board:
+    def _take(self, board: Board) -> None:
         """Decided under the project's lock: the task may have changed since it was chosen."""
         task, work = board.tasks.get(self._id), board.work_on(self._id)
         if task and work.claim and work.unsettled:
@@ -59,24 +66,13 @@ class Worker:
             self._claim = lifecycle.claim(board, self._id, identity(self._desk.home))
         else:
             self._claim = ""
-        return board
 
     async def _start(self, board: Board) -> Started:
         task = board[self._id]
         workspace, unresolved = await self._workspace(board)
         reference = TaskRef(board.project, task.id, self._claim, task.is_manager)
         message = messages.assignment(board, task, unresolved)
-        started = await self._host.start(task.template or DEFAULT_TEMPLATE, message, reference, workspace)
-
-        def note(board: Board) -> None:
-            work = board.work_on(task.id)
-            board.record(task.id, sessions=(*work.sessions, started.session))
-            if work.thread != started.thread:  # A quick thread has settled the task by now.
-                board.record(task.id, thread=started.thread, unsettled=True)
-
-        await self._save(note)
-        self._desk.announce()  # If the claim was lost meanwhile, the thread can now be cancelled.
-        return started
+        return await self._host.start(task.template or DEFAULT_TEMPLATE, message, reference, workspace)
 
     async def _workspace(self, board: Board) -> tuple[WorkspaceRef, list[str]]:
         """Where the task works, and the files in which it has a conflict to resolve."""
@@ -114,6 +110,7 @@ class Worker:
 
     def _close(self, board: Board, outcome: Outcome) -> Board:
         """A thread that concluded has settled its task. This is for those that were stopped from outside."""
+        board.record(self._id, closing=False)
         if not board.holds(self._id, self._claim):
             return board
         cause = outcome.error or outcome.stop_reason

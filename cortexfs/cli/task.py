@@ -1,7 +1,6 @@
 """`cortexfs task`, which is also `cortex-task`."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,7 +8,7 @@ import click
 from cortexfs.backlog.subtasks import parse_subtasks
 from cortexfs.backlog.views import TaskView
 from cortexfs.cli import task_projects
-from cortexfs.cli.invocation import Invocation, invoked
+from cortexfs.cli.invocation import Invocation, current_folder, invoked
 from cortexfs.cli.output import echo, fields, note, table
 from cortexfs.cli.task_options import TaskGroup, caller, field_options, in_project, needs_task, optional_task
 from cortexfs.errors import CortexError
@@ -47,7 +46,7 @@ def _echo_line(view: TaskView) -> None:
 @invoked
 def add(cli: Invocation, /, **values: Any) -> None:
     """Add a task. A project's first one binds it to the current directory."""
-    _show_one(cli, cli.call(api.add_task, api.NewTask(workspace=str(Path.cwd()), caller=caller(), **values)))
+    _show_one(cli, cli.call(api.add_task, api.NewTask(workspace=current_folder(), caller=caller(), **values)))
 
 
 @task.command()

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cortexfs.cli.invocation import Invocation, invoked
-from cortexfs.cli.output import echo, local_time, note, one_line, usd
+from cortexfs.cli.invocation import Invocation, current_folder, invoked
+from cortexfs.cli.output import echo, local_time, note, one_line
 from cortexfs.cli.quantities import AGE
 from cortexfs.cli.task_options import in_project, optional_task
 from cortexfs.errors import Exit
+from cortexfs.reports.phrases import usd
 
 if TYPE_CHECKING:
     from cortexfs.reports.morning import ProjectReport, Report, TaskReport
@@ -65,7 +66,7 @@ def run(cli: Invocation, project: str | None, take_over: bool) -> None:
     log = logging.getLogger("cortexfs.backlog")
     log.handlers, log.propagate = [Progress()], False
     log.setLevel(logging.INFO)
-    result = cli.call(api.run_tasks, api.Dispatch(project, take_over, str(Path.cwd())))
+    result = cli.call(api.run_tasks, api.Dispatch(project, take_over, current_folder()))
     cli.show(result, as_text)
     codes = [hold.exit_code for hold in result.holds]
     codes += [Exit.LIMIT for task in result.tasks if task["state"] == "blocked"]

@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path
 
 from cortexfs.backlog.desk import Desk
@@ -14,11 +13,11 @@ from cortexfs.backlog.duties import Duties
 from cortexfs.backlog.host import Position
 from cortexfs.config.definitions import Agent
 from cortexfs.errors import ConflictError, NeedsPersonError, NotFoundError
-from cortexfs.reports.morning import spent_in
-from cortexfs.reports.stats import spent_since
+from cortexfs.reports.stats import spent_in
+from cortexfs.runtime.budget import DailyBudget
 from cortexfs.runtime.runs import RunHandle
 from cortexfs.runtime.steering import Steering
-from cortexfs.sessions.events import Outcome, RunOptions
+from cortexfs.sessions.events import INTERRUPTED, RunOptions
 from cortexfs.threads.events import Metadata, TaskRef
 from cortexfs.threads.plans import plan_for
 from cortexfs.threads.state import Threads
@@ -31,6 +30,7 @@ from cortexfs.workspaces.setup import setup_step
 from cortexfs.workspaces.worktrees import Setup
 
 UNATTENDED = RunOptions(attendance="dispatched")
+SLOW_TO_LOAD = ("git", "ruamel.yaml", "aiohttp")
 
 
 class Dispatch:
@@ -38,13 +38,19 @@ class Dispatch:
         self._owner = owner
         self._desk = Desk(owner.config, owner.history, owner.workspaces, owner.worktrees)
         self._running: tuple[Dispatcher, asyncio.Task[None]] | None = None
+        self._host = ThreadHost(owner)
         self.backlog = Duties(self._desk)
         owner.listeners.append(lambda notice: self._desk.announce())
         owner.runs.observers.append(self._observe)
 
     async def serve(self) -> None:
         """Dispatch every project for as long as the server runs."""
-        await self._start(None)[1]
+        dispatching = self._start(None)[1]
+        # Loaded now, so that the first task starts as promptly as the rest.
+        for name in SLOW_TO_LOAD:
+            with suppress(ImportError):  # Whatever needs it reports that, with the way out.
+                await asyncio.to_thread(import_module, name)
+        await dispatching
 
     async def drain(self, project: str | None) -> tuple[list[Key], list[Hold]]:
         dispatcher, running = self._running or self._start(project)
@@ -68,7 +74,7 @@ class Dispatch:
             await asyncio.wait([self._running[1]])
 
     def _start(self, project: str | None) -> tuple[Dispatcher, asyncio.Task[None]]:
-        dispatcher = Dispatcher(self._desk, ThreadHost(self._owner), project)
+        dispatcher = Dispatcher(self._desk, self._host, project)
         self._running = dispatcher, asyncio.create_task(dispatcher.run())
         return self._running
 
@@ -80,26 +86,10 @@ class Dispatch:
             self._desk.announce()
 
 
-@dataclass(frozen=True)
-class StartedRun:
-    handle: RunHandle
-
-    @property
-    def thread(self) -> str:
-        assert self.handle.thread_id
-        return self.handle.thread_id
-
-    @property
-    def session(self) -> str:
-        return self.handle.tree.key
-
-    async def wait(self) -> Outcome:
-        return await self.handle.wait()
-
-
 class ThreadHost:
     def __init__(self, owner: Steering) -> None:
         self._owner = owner
+        self._budget = DailyBudget(owner)
 
     def check(self, template: str, workspace: Path) -> None:
         self._owner.refresh()
@@ -136,12 +126,11 @@ class ThreadHost:
     def setup(self, workspace: Path) -> Setup | None:
         return setup_step(self._owner.config.current, self._owner.processes, workspace)
 
-    async def start(self, template: str, message: str, task: TaskRef, workspace: WorkspaceRef) -> StartedRun:
+    async def start(self, template: str, message: str, task: TaskRef, workspace: WorkspaceRef) -> RunHandle:
         metadata = Metadata(trigger="task", task=task)
-        started = self._owner.run_thread(
+        return await self._owner.run_thread(
             template, message, workspace=workspace, metadata=metadata, options=UNATTENDED
         )
-        return StartedRun(await started)
 
     async def position(self, thread: str, session: str) -> Position:
         with self._owner.store.holding(session) as tree:
@@ -154,18 +143,23 @@ class ThreadHost:
                 return "due"
             return "busy"
 
-    async def resume(self, thread: str, session: str) -> StartedRun:
+    async def resume(self, thread: str, session: str) -> RunHandle:
         with self._owner.store.holding(session):
-            return StartedRun(await self._owner.resume(thread, options=UNATTENDED))
+            return await self._owner.resume(thread, options=UNATTENDED)
+
+    async def finish(self, thread: str, session: str) -> None:
+        with suppress(ConflictError, NotFoundError), self._owner.store.holding(session) as tree:
+            ending = tree.state(Threads)[thread].ending
+            if ending and ending.reason == INTERRUPTED.stop_reason:
+                await (await self.resume(thread, session)).wait()
 
     async def cancel(self, thread: str, session: str) -> None:
         # It has ended by itself, or its record was deleted: either way nothing runs.
         with suppress(ConflictError, NotFoundError), self._owner.store.holding(session):
             await self._owner.cancel(thread)
 
-    async def billed_today(self) -> Decimal:
-        midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0).astimezone()
-        return (await asyncio.to_thread(spent_since, self._owner.home, midnight)).billed
+    async def check_daily_budget(self) -> None:
+        await self._budget.check()
 
     async def spent(self, sessions: Iterable[str]) -> Decimal:
         return (await asyncio.to_thread(spent_in, self._owner.home, sessions)).capped

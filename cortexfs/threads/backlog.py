@@ -43,6 +43,9 @@ class Backlog(Protocol):
     def tools(self, thread: Thread) -> Sequence[Tool[Any]]:
         """The `backlog_*` tools for the thread's agents."""
 
+    async def begin(self, thread: Thread) -> None:
+        """Note that this thread works on the task, before its first step. Raises if its claim is gone."""
+
     async def live_children(self, thread: Thread) -> Sequence[str]:
         """The children of the thread's task that are neither done nor blocked."""
 

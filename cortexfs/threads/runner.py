@@ -63,7 +63,10 @@ class Runner:
         return outcome_of(thread)
 
     async def _work(self) -> None:
-        thread = self._thread
+        job, thread = self.job, self._thread
+        if job.backlog and not thread.steps:
+            await job.tree.sync()
+            await job.backlog.begin(thread)
         if thread.addition:
             await self._add(thread.addition)
         elif not thread.steps or thread.unfinished:

@@ -3,7 +3,10 @@ import re
 
 import pytest
 
+from cortexfs.backlog.document import Document
+from cortexfs.backlog.lifecycle import claim
 from cortexfs.backlog.projects import Project
+from cortexfs.backlog.task import read_tasks
 from tests.support.repositories import git
 
 COMMENTED = """\
@@ -39,7 +42,7 @@ def test_comments_order_and_unknown_keys_survive_every_command(tasks, home):
     ]:
         tasks(*command.split())
     text = tasks.file.read_text()
-    assert re.findall("#.*", text) == re.findall("#.*", COMMENTED)
+    assert re.findall("#.*", text)[1:] == re.findall("#.*", COMMENTED)
     assert "  - id: 0012  # looks like a number\n    text: One\n" in text
     assert "    estimate: 3h\n" in text
     assert re.search(r'- id: "?[0-9a-f]{8}"?\n    text: Typed without an id', text)
@@ -61,7 +64,7 @@ def test_readiness_follows_every_key(tasks):
         "- {id: a, text: ready}\n- {text: waiting, depends-on: a}\n- {text: paused, paused: yes}\n"
         "- {text: unapproved, approval_needed: true}\n- {text: scheduled, not-before: 2999-01-01}\n"
         "- {text: blocked, blocked-by: x}\n- {text: claimed, claimed-by: me}\n"
-        "- {text: pending, status: pending}\n- {text: done, status: done}\n"
+        "- {text: pending, status: Pending}\n- {text: done, status: done}\n"
     )
     states = tasks.states()
     assert (len(states), list(states)) == (9, list(states.values()))
@@ -122,6 +125,51 @@ def test_a_stale_save_does_not_reopen_finished_work_but_an_edit_does(tasks):
     assert tasks.states() == {"No id": "ready"}
 
 
+def test_a_stale_save_keeps_the_changes_of_both_sides(tasks, home):
+    first, second, gone = (tasks.add(text) for text in ("First", "Second", "Gone"))
+    stale = tasks.file.read_text()
+    child = tasks.json("spawn", first, "--text", "Child")["id"]
+    tasks("block", second, "--reason", "Stuck.")
+    tasks("edit", second, "--priority", "high", "--done-when", "ours")
+    edited = re.sub(rf'  - id: "?{gone}"?\n(    .*\n)+', "  - text: Typed\n", stale)
+    for _ in range(2):
+        tasks.write(edited.replace("it works", "theirs"))
+        tasks("approve", first)
+        rows = read_tasks(Document(tasks.file.read_text()))
+        assert [task.text for task in rows.values()] == ["First", "Second", "Typed", "Child"]
+        kept = rows[second]
+        assert (kept.blocked_by, kept.priority, kept.done_when) == ("Stuck.", "high", "theirs")
+        assert rows[first].depends_on == (child,)
+    assert f"Restore, after a stale save, app/{child}: Child" in git(home.root, "log", "--format=%B")
+
+
+def test_a_stale_save_does_not_finish_a_task_that_was_reopened(tasks):
+    tasks("complete", id := tasks.add("A"))
+    stale = tasks.file.read_text()
+    tasks("uncomplete", id)
+    tasks.write(stale)
+    assert tasks.states() == {"A": "ready"}
+
+
+def test_a_row_comes_back_only_if_the_editor_never_saw_it(tasks):
+    tasks.write(stale := "- text: Typed\n")
+    tasks("add", "--text", "Added")
+    tasks.write(stale)
+    tasks("add", "--text", "Later")
+    assert tasks.states() == {"Typed": "ready", "Added": "ready", "Later": "ready"}
+    current = re.sub(r"- id: .*\n  text: Added\n(  .*\n)*", "", tasks.file.read_text())
+    for text in (current, current.partition("\n")[2]):
+        tasks.write(text)
+        assert tasks.states() == {"Typed": "ready", "Later": "ready"}
+
+
+def test_a_file_that_is_emptied_for_a_moment_costs_no_claim(tasks, home):
+    id = tasks.add("A")
+    Project(home, "app").change(lambda board: claim(board, id, "here"))
+    tasks.write("")
+    assert "empty or missing" in tasks("list", code=2).stderr
+
+
 def test_archived_tasks_leave_the_file_and_still_count(tasks):
     tasks.write("- {id: a, text: A}\n# about b\n- {id: b, text: B}\n- {id: c, text: C, depends-on: b}\n")
     tasks("complete", "b")
@@ -129,6 +177,7 @@ def test_archived_tasks_leave_the_file_and_still_count(tasks):
     assert "text: B" not in tasks.file.read_text()
     assert "# about b" in (tasks.folder / "TASKS.archive.yaml").read_text()
     assert tasks.states() == {"A": "ready", "B": "done", "C": "ready"}
+    assert [task["id"] for task in tasks.json("list", "--all")] == ["c", "a", "b"]
     assert "archived" in tasks("show", "b").stdout
     tasks("lint")
 
@@ -140,7 +189,7 @@ def test_subtasks_come_from_a_file_and_trees_have_limits(tasks, workspace):
     (workspace / "plan.json").write_text("\ufeff" + json.dumps({"subtasks": subtasks}))
     command = ("decompose", "--task-id", top, "--keep-parent", "--auto-lock", "--subtasks-file", "plan.json")
     tasks(*command)
-    child = tasks.cli.json("task", *command)[0]["id"]
+    child = tasks.json(*command)[0]["id"]
     assert tasks.states() == {"Top": "waiting", "One": "ready", "Two": "waiting"}
     assert "maxDepth" in tasks("spawn", child, "--text", "Deep", code=2).stderr
     assert "maxTreeTasks" in tasks("spawn", top, "--text", "Many", code=2).stderr
@@ -149,4 +198,5 @@ def test_subtasks_come_from_a_file_and_trees_have_limits(tasks, workspace):
 def test_two_thousand_tasks_are_listed_and_one_is_completed(tasks):
     tasks.write("".join(f"- id: t{n}\n  text: Task {n}\n  depends-on: [t{n + 1}]\n" for n in range(2000)))
     tasks("complete", "t1000")
-    assert [tasks.all()[f"t{n}"]["state"] for n in (999, 1000)] == ["ready", "done"]
+    listed = {task["id"]: task["state"] for task in tasks.json("list", "--all")}
+    assert (len(listed), listed["t999"], listed["t1000"]) == (2000, "ready", "done")

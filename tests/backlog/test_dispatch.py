@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.backlog.crew import by_job, in_turn, task_text, worker
+from tests.backlog.crew import by_job, in_turn, seated, task_text, worker
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
 from tests.support.repositories import commit, contents, git, repository, write
@@ -37,7 +37,7 @@ def test_work_gathers_on_the_branch_and_reaches_the_checkout_only_on_land(tasks,
     assert list(contents(workspace)) == ["README.md"]
     assert "+a" in tasks("diff", first).stdout
     assert "b.txt" in tasks("diff").stdout
-    report = tasks.cli("report").stdout
+    report = tasks.command("report").stdout
     assert all(words in report for words in ("2 done", "assumed: a is plain text", "task land", "$0.0018"))
     tasks("land")
     assert contents(workspace) == {"README.md": "A project.\n", "a.txt": "a\n", "b.txt": "a\na\n"}
@@ -86,7 +86,7 @@ def test_an_abort_blocks_with_the_rule_to_add_and_unblocking_passes_the_note(tas
     tasks("run", code=1)
     reason = tasks.all()[id]["blocked-by"]
     assert all(words in reason for words in ("I need the file.", "`permissions`", "/etc/passwd"))
-    assert "denied: Read /etc/passwd" in tasks.cli("report").stdout
+    assert "denied: Read /etc/passwd" in tasks.command("report").stdout
     assert "+draft" in tasks("diff", id).stdout
     tasks("unblock", id, "--note", "Do without it.")
     tasks("run")
@@ -103,6 +103,15 @@ def test_unapproved_work_is_blocked_unmerged_and_can_be_discarded(tasks, workspa
     kept = tasks("discard", id).stdout.split()[-1].rstrip(".")
     assert git(workspace, "show", f"{kept}:a.txt") == "a"
     assert not git(workspace, "branch", "--list", "cortex-work/*")
+
+
+def test_work_that_could_not_be_merged_is_completed_with_no_new_run(tasks, workspace, model_server):
+    git(repository(workspace), "checkout", "-b", "cortex/app")
+    id = tasks.add("job:a")
+    assert "`task complete` merges it" in tasks("run", code=1).stdout
+    git(workspace, "checkout", "main")
+    tasks("complete", id)
+    assert (git(workspace, "show", "cortex/app:a.txt"), len(model_server.requests)) == ("a", 2)
 
 
 def test_three_failures_in_a_row_block_a_task(tasks, model_server):
@@ -140,6 +149,37 @@ def test_the_daily_budget_holds_work_back_until_it_is_raised(tasks):
     assert tasks.states() == {"job:a": "done", "job:b": "ready"}
     tasks.settings(dailyBudgetUsd=1)
     tasks("run")
+
+
+@pytest.mark.parametrize("seat", ["api", "claude"], indirect=True)
+def test_the_daily_budget_pauses_a_running_thread_which_then_goes_on(tasks, workspace, model_server, seat):
+    tasks.settings(dailyBudgetUsd=0.0008)
+    steps = [shell(f"echo {number} >> log") for number in range(4)]
+    model_server.respond(seated(seat, in_turn(*steps, "Done.")))
+    id = tasks.add("job:a")
+    assert "dailyBudgetUsd" in tasks("run", code=1).stderr
+    paused = tasks.all()[id]
+    assert (paused["state"], len(model_server.requests)) == ("claimed", 2)
+    tasks.settings(dailyBudgetUsd=1)
+    tasks("run")
+    assert (tasks.all()[id]["state"], tasks.all()[id]["threadId"]) == ("done", paused["threadId"])
+    assert contents(workspace) == {"log": "0\n1\n2\n3\n"}
+
+
+def test_a_conflict_without_markers_is_named_to_the_task(tasks, workspace, model_server):
+    both_started = threading.Barrier(2)
+
+    def respond(request):
+        if request.after_tool or "## Conflicts" in request.text:
+            return "Done."
+        both_started.wait(60)
+        return shell(f"printf '\\0{task_text(request)}' > logo.png")
+
+    repository(workspace)
+    model_server.respond(respond)
+    tasks.write("- text: job:a\n- text: job:b\n")
+    tasks("run")
+    assert "conflict markers in logo.png" in model_server.requests[-1].text
 
 
 def test_work_whose_shell_could_only_be_denied_does_not_start(tasks, model_server):
@@ -180,12 +220,12 @@ def test_blocking_a_running_task_cancels_its_thread_and_merges_nothing(
 ):
     repository(workspace)
     model_server.script(shell("echo half > half"), held_until(threading.Event(), model_server))
-    cortexfs.serve()
+    server = cortexfs.serve()
     id = tasks.add("job:a")
     model_server.wait_for(2)
     thread = wait_until(lambda: tasks.all()[id]["threadId"])
     tasks("block", id, "--reason", "Not now.")
-    wait_until(lambda: cortexfs.json("thread", "status", thread)["status"] == "cancelled")
+    wait_until(lambda: server.get(f"/v1/threads/{thread}")["status"] == "cancelled")
     cortexfs("stop")
     cortexfs("thread", "resume", thread, code=1)
     assert (tasks.states(), tasks("diff").stdout) == ({"job:a": "blocked"}, "")

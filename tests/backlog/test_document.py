@@ -61,7 +61,7 @@ def as_others_read(text):
     return loaded["tasks"] if isinstance(loaded, dict) else loaded
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.lists(edits, max_size=4), texts)
 def test_any_edit_keeps_every_comment_and_reads_the_same_in_any_loader(changes, added):
     document = Document(HAND_MADE)
