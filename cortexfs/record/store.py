@@ -1,5 +1,6 @@
 """The owner's access to the Home's journals: one live tree for each, for as long as somebody holds it."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -102,7 +103,10 @@ class Store:
             self._holds[tree.key] = 1
             self.release(tree)
         if self._settled and not self.failure:
-            self.pending.settle(self._settled)
+            try:
+                self.pending.settle(self._settled)
+            except OSError as error:
+                logging.getLogger(__name__).warning("The next start checks these sessions again: %s", error)
 
     def admit(self, tree: LiveTree) -> None:
         self._settled.discard(tree.key)
