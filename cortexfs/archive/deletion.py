@@ -1,7 +1,17 @@
-"""Deleting trees. A tombstone keeps their spend, and keeps a later merge from bringing them back."""
+"""Deleting trees. A tombstone keeps their spend, and keeps a later merge from bringing them back.
 
+The owner's event loop does only the renames that take trees away, right after it has seen that they are idle
+and unchanged. All reading and removing happens in threads, so agents go on meanwhile.
+"""
+
+import asyncio
+import shutil
+import time
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +20,7 @@ from cortexfs.archive import copying, snapshots
 from cortexfs.archive.branches import NAME_LENGTH, Chain
 from cortexfs.errors import ConflictError
 from cortexfs.home.files import make_folder, replace_file, sync_folder
-from cortexfs.home.lock import identity
+from cortexfs.home.lock import identity, short_lock
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies, lines
@@ -25,17 +35,22 @@ from cortexfs.reports.spend import Buckets
 from cortexfs.reports.summaries import (
     Summary,
     add_to_index,
+    all_summaries,
     folder_for,
+    journal_size,
     read_summary,
     read_whole_lines,
     summaries,
 )
-from cortexfs.reports.tombstones import DELETED, TreeDeleted
+from cortexfs.reports.tombstones import DELETED, TreeDeleted, tombstone_key
+from cortexfs.reports.words import Words
 from cortexfs.sessions.events import SessionCreated
 from cortexfs.sessions.state import Sessions
 
 DELETED_HERE = "deleted-here"
-"""A file in a tombstone's folder. It stays behind in a merge: one Home's deletion never binds another."""
+"""A file in a tombstone's folder. Only a move takes it along: one Home's deletion never binds another."""
+TREES_AT_ONCE = 50
+OBJECTS_AT_ONCE = 500
 
 
 class Removed(Shape, frozen=True):
@@ -52,29 +67,43 @@ class Removal(Shape, frozen=True):
     freed_bytes: int
 
 
+@dataclass(frozen=True)
+class _Buried:
+    """A tree whose tombstone is written, and whose forks no longer need it."""
+
+    summary: Summary
+    tombstone: Summary
+    folders: list[Path]
+    """Those that are its alone."""
+    relatives: list[Summary]
+    """The other branches of its root."""
+    row: Removed
+
+
 def chain_of(tree: Tree) -> Chain:
     return [lines.hash_of(line).decode() for _, line in tree.raw_lines()]
 
 
-def delete_session(home: Home, id: str, busy: Collection[str] = ()) -> Removal:
-    """The caller owns the Home, and `busy` names the trees that it has open."""
-    key = locate(home, id)
+async def delete_session(home: Home, id: str, busy: Collection[str] = ()) -> Removal:
+    """The caller owns the Home, and `busy` names the trees that it has open at any moment."""
+    key = await asyncio.to_thread(locate, home, id)
     if plain(id) != plain(key):
         raise ConflictError(f"{id} is part of the session {key}, which can only be deleted whole.")
-    summary = read_summary(home, key)
-    if key in busy or (identity(home) in summary.unfinished and not summary.damage):
-        raise ConflictError(f"{key} has work that is running or waiting. Cancel it first.")
-    return remove(home, [summary], busy)
+    summary = await asyncio.to_thread(read_summary, home, key)
+    idle = key not in busy and (summary.damage or identity(home) not in summary.unfinished)
+    if idle and (removal := await remove(home, [summary], busy)).sessions:
+        return removal
+    raise ConflictError(f"{key} has work that is running or waiting. Cancel it first.")
 
 
 def choose(home: Home, older_than: timedelta | None, max_bytes: int | None) -> list[Summary]:
-    """The oldest sessions, until both limits hold. Unfinished or damaged ones are never chosen."""
-    found = [summary for summary in summaries(home) if summary.is_session]
+    """The oldest sessions and operations, until both limits hold. Never unfinished or damaged ones."""
+    found = [summary for summary in all_summaries(home) if not summary.key.startswith(DELETED)]
     sizes = {each.key: _size(home, each) for each in found} if max_bytes is not None else {}
     excess = sum(sizes.values()) - (max_bytes or 0)
     limit = (datetime.now(UTC) - older_than).timestamp() if older_than is not None else 0
     chosen = []
-    for summary in reversed(found):
+    for summary in sorted(found, key=lambda each: each.recency):
         if (summary.recency < limit or excess > 0) and not (summary.unfinished or summary.damage):
             chosen.append(summary)
             excess -= sizes.get(summary.key, 0)
@@ -82,37 +111,100 @@ def choose(home: Home, older_than: timedelta | None, max_bytes: int | None) -> l
 
 
 def preview(home: Home, doomed: list[Summary]) -> Removal:
-    rows = [Removed(each.key, each.title, each.updated_at, _size(home, each)) for each in doomed]
+    rows = [_row(home, each) for each in doomed]
     return Removal(False, rows, sum(row.bytes for row in rows))
 
 
-def remove(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -> Removal:
-    """Snapshots are swept only while nothing runs, since one in the making is in no journal yet."""
-    report, keys = preview(home, doomed), {summary.key for summary in doomed}
-    forks = [home.sessions / each.key for each in summaries(home) if each.forked and each.key not in keys]
-    trash = home.meta / "trash"
-    copying.remove(trash)
-    make_folder(trash)
+async def remove(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -> Removal:
+    """A tree that is opened or changed before its turn comes is left alone."""
+    trash, rows = home.meta / "trash", []
+    with ExitStack() as held:
+        await asyncio.to_thread(held.enter_context, short_lock(home, "delete"))
+        await asyncio.to_thread(copying.remove, trash)
+        forks = await asyncio.to_thread(_Forks, home)
+        for start in range(0, len(doomed), TREES_AT_ONCE):
+            batch = [each for each in doomed[start : start + TREES_AT_ONCE] if each.key not in busy]
+            rows += _take_away(home, await asyncio.to_thread(_prepare, home, batch, forks), busy, trash)
+        await asyncio.to_thread(_wipe, home, {row.id for row in rows}, trash)
+        swept = await _sweep(home, busy)
+    return Removal(True, rows, sum(row.bytes for row in rows) + swept)
+
+
+class _Forks:
+    """The trees that hold a fork, including those that begin while a deletion is under way."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._began = home, time.time()
+        self._keys = {each.key for each in all_summaries(home) if each.forked}
+
+    def folders(self) -> list[Path]:
+        recent = takewhile(lambda each: each.recency >= self._began, summaries(self._home))
+        self._keys.update(each.key for each in recent if each.forked)
+        return [self._home.sessions / key for key in self._keys]
+
+
+def _prepare(home: Home, doomed: list[Summary], forks: _Forks) -> list[_Buried]:
+    buried, heirs = [], forks.folders()
     for summary in doomed:
         tree = read_whole_lines(home, summary.key)[0]
-        for fork in forks:
-            _bequeath(tree, fork)
-        add_to_index(home, read_summary(home, _bury(home, tree, summary.project)))
-        for folder in _belongings(home, tree, summary):
-            copying.remove(folder)
-        tree.folder.rename(trash / tree.key)
-        add_to_index(home, Summary(tree.key, 0))
-    if doomed:
-        Index(home).compact()  # Their earlier rows hold titles.
-    PendingLedger(home).settle(keys)
+        for fork in heirs:
+            if fork != tree.folder:
+                _bequeath(tree, fork)
+        tombstone = read_summary(home, _bury(home, tree, summary.project))
+        inboxes = [home.inbox / qualified(id, tree.key) for id in tree.state(Sessions).sessions]
+        relatives = [read_summary(home, key) for key in family(home, tree.root) if key != tree.key]
+        buried.append(_Buried(summary, tombstone, [*inboxes, tree.folder], relatives, _row(home, summary)))
+    return buried
+
+
+def _take_away(home: Home, buried: list[_Buried], busy: Collection[str], trash: Path) -> list[Removed]:
+    """The ledger lists the trees meanwhile, so that those which a crash leaves get their rows again."""
+    gone, pending = [], PendingLedger(home)
+    for each in buried:
+        if each.summary.key not in busy and journal_size(home, each.summary.key) == each.summary.size:
+            gone.append(each)
+        else:
+            (folder_for(home, each.tombstone.key) / DELETED_HERE).unlink()
+    keys = [each.summary.key for each in gone]
+    if buried:
+        add_to_index(home, *(each.tombstone for each in buried))
+    if gone:
+        if (listed := pending.listed()) is not None:
+            pending.arm({*listed, *keys})
+        add_to_index(home, *(Summary(key, 0) for key in keys))
+        make_folder(trash)
+        for folder in (folder for each in gone for folder in _belongings(home, each) if folder.exists()):
+            shutil.move(folder, trash / f"{folder.parent.name}-{folder.name}")
+        pending.settle(keys)
+    return [each.row for each in gone]
+
+
+def _wipe(home: Home, keys: set[str], trash: Path) -> None:
     copying.remove(trash)
-    swept = 0 if busy else snapshots.drop_unneeded(home)
-    return Removal(True, report.sessions, report.freed_bytes + swept)
+    if keys:
+        Index(home).erase(keys)
+        Words(home).erase(keys)
+
+
+async def _sweep(home: Home, busy: Collection[str]) -> int:
+    """Only while nothing has run since the journals were read: a new snapshot may reuse any object."""
+    index, freed = Index(home), 0
+    version, objects = index.version(), [] if busy else await asyncio.to_thread(snapshots.unneeded, home)
+    for start in range(0, len(objects), OBJECTS_AT_ONCE):
+        if busy or index.version() != version:
+            break
+        freed += snapshots.drop(home, objects[start : start + OBJECTS_AT_ONCE])
+        await asyncio.sleep(0)
+    return freed
+
+
+def _row(home: Home, summary: Summary) -> Removed:
+    return Removed(summary.key, summary.title, summary.updated_at, _size(home, summary))
 
 
 def _size(home: Home, summary: Summary) -> int:
-    folders = [home.sessions / summary.key, *(home.thread_folders / thread.id for thread in summary.threads)]
-    return sum(map(copying.folder_size, folders))
+    threads = (home.thread_folders / thread.id for thread in summary.threads)
+    return sum(map(copying.folder_size, (folder_for(home, summary.key), *threads)))
 
 
 def _bequeath(tree: Tree, fork: Path) -> None:
@@ -131,7 +223,7 @@ def _bequeath(tree: Tree, fork: Path) -> None:
 
 
 def _bury(home: Home, tree: Tree, project: str | None) -> str:
-    key = f"{DELETED}{tree.root[4:]}.{tree.head.decode()[:NAME_LENGTH]}"
+    key = tombstone_key(tree.root, tree.head.decode()[:NAME_LENGTH])
     kinds: tuple[type[Event], ...] = Buckets.EVENTS
     kept = [(stamp.at, _without_content(event)) for event, stamp in tree.scan(*kinds)]
     kept.append((datetime.now(UTC), TreeDeleted(tuple(chain_of(tree)), project)))
@@ -158,9 +250,10 @@ def _without_content(event: Event) -> Event:
     return event
 
 
-def _belongings(home: Home, tree: Tree, summary: Summary) -> Iterator[Path]:
+def _belongings(home: Home, buried: _Buried) -> Iterator[Path]:
     """A thread's folder stays while another branch has the thread."""
-    siblings = (read_summary(home, key) for key in family(home, tree.root) if key != tree.key)
-    shared = {thread.id for sibling in siblings for thread in sibling.threads}
-    yield from (home.thread_folders / thread.id for thread in summary.threads if thread.id not in shared)
-    yield from (home.inbox / qualified(id, tree.key) for id in tree.state(Sessions).sessions)
+    shared = {
+        thread.id for each in buried.relatives if journal_size(home, each.key) for thread in each.threads
+    }
+    yield from (home.thread_folders / each.id for each in buried.summary.threads if each.id not in shared)
+    yield from buried.folders

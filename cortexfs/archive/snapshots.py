@@ -55,20 +55,23 @@ def copy_objects(source: Home, target: Home, objects: Iterable[str]) -> None:
         copying.copy_over(f"{source.snapshots}/objects/{name}", f"{target.snapshots}/objects/{name}")
 
 
-def drop_unneeded(home: Home) -> int:
-    """Returns the bytes freed. No snapshot may be in the making."""
+def unneeded(home: Home) -> list[str]:
+    """The objects that no journal needs. A snapshot that is in the making is in no journal yet."""
     if not (present := stored(home)):
-        return 0
-    unneeded = present - needed_by(home, (folder_of(home, key) for key in all_keys(home)), home)
-    if unneeded:
-        # The caches would vouch for objects that are gone.
-        copying.remove(home.root / "tmp" / "snapshots")
-        for cache in home.worktrees.glob("*.index"):
-            cache.unlink()
+        return []
+    return sorted(present - needed_by(home, (folder_of(home, key) for key in all_keys(home)), home))
+
+
+def drop(home: Home, objects: Iterable[str]) -> int:
+    """Returns the bytes freed."""
+    # The caches would vouch for objects that are gone.
+    copying.remove(home.root / "tmp" / "snapshots")
+    for cache in home.worktrees.glob("*.index"):
+        cache.unlink()
     freed = 0
-    for name in unneeded:
+    for name in objects:
         freed += copying.size_of(path := home.snapshots / "objects" / name)
-        path.unlink()
+        path.unlink(missing_ok=True)
     return freed
 
 

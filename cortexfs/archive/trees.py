@@ -24,9 +24,11 @@ from cortexfs.reports.summaries import (
     journal_size,
     read_summary,
     read_whole_lines,
+    strays,
 )
-from cortexfs.reports.tombstones import DELETED, Tombstone
+from cortexfs.reports.tombstones import DELETED, Tombstone, root_of_key, tombstone_keys
 from cortexfs.reports.views import rebuild_views
+from cortexfs.reports.words import Words
 from cortexfs.threads.events import ThreadCleaned
 
 TAIL = 4096
@@ -41,8 +43,8 @@ class Arrival:
 
 
 class TreeMerge:
-    def __init__(self, source: Home, target: Home) -> None:
-        self._source, self._target = source, target
+    def __init__(self, source: Home, target: Home, *, moving: bool = False) -> None:
+        self._source, self._target, self._moving = source, target, moving
         self._here: dict[str, list[str]] = defaultdict(list)
         self.deleted: dict[str, list[str]] = defaultdict(list)
         """The tombstones of what was deleted here, by root. Another Home's only carry spend."""
@@ -52,9 +54,11 @@ class TreeMerge:
                 continue
             self._here[key].append(key)
             if (folder_for(target, key) / DELETED_HERE).exists():
-                self.deleted[Summary(key, 0).root].append(key)
+                self.deleted[root_of_key(key)].append(key)
         self._chains: dict[str, dict[str, Chain]] = {}
-        self.damage: list[str] = []
+        self.damage = [
+            f"{_path(name)} is not named like a session, and stays behind." for name in strays(source)
+        ]
         self.arrivals = [found for key in sorted(every_key(source)) if (found := self._place(key))]
         self.new = [each for each in self.arrivals if each.relation in ("new", "diverged", "ahead")]
 
@@ -70,7 +74,10 @@ class TreeMerge:
     def changes(self) -> Iterator[Change]:
         for each in self.arrivals:
             path = _path(each.target)
-            if each.relation in ("new", "ahead"):
+            if each.target.startswith(DELETED) and (kept := self._here.get(root_of_key(each.target))):
+                note = f"The source has deleted {kept[0]}. It stays here until `cortexfs session delete`."
+                yield Change("added", path, note)
+            elif each.relation in ("new", "ahead"):
                 yield Change("added" if each.relation == "new" else "advanced", path)
             elif each.relation == "diverged":
                 note = f"Both Homes went on from one point. The source's side is the session {each.target}."
@@ -93,8 +100,19 @@ class TreeMerge:
         for each in self.arrivals:
             if each.relation in ("ahead", "fuller"):
                 self._advance(each)
+        if self._moving:
+            self._take_over_deletions()
         if self.new:
+            same = {each.source for each in added if each.source == each.target}
+            Words(self._target).add(Words(self._source).rows(same))
             add_to_index(self._target, *(self._summarize(each) for each in self.new))
+
+    def _take_over_deletions(self) -> None:
+        """A Home that moves is still the Home that deleted."""
+        for key in tombstone_keys(self._source):
+            theirs, ours = (folder_for(home, key) for home in (self._source, self._target))
+            if (theirs / DELETED_HERE).exists() and ours.is_dir():
+                (ours / DELETED_HERE).touch()
 
     def _place(self, key: str) -> Arrival | None:
         theirs, ours = (f"{home.root}/{_path(key)}" for home in (self._source, self._target))

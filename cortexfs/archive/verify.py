@@ -17,10 +17,12 @@ from cortexfs.record.pending import PendingLedger
 from cortexfs.record.tree import Tree
 from cortexfs.reports.summaries import (
     every_key,
+    folder_for,
     indexed,
     newest_first,
     read_summary,
     read_whole_lines,
+    strays,
     write_index,
 )
 from cortexfs.reports.views import TRANSCRIPT, rebuild_views, reflected
@@ -38,7 +40,10 @@ def verify(home: Home) -> list[Problem]:
     """It takes no lock. A tree that may be in use is checked up to its last whole line."""
     pending = PendingLedger(home).listed()
     rows = {summary.key: summary.size for summary in indexed(home)}
-    problems: list[Problem] = []
+    problems = [
+        Problem(name, f"{folder_for(home, name)} is not named like a session, and is ignored. Move it away.")
+        for name in strays(home)
+    ]
     for key in sorted(every_key(home)):
         tree, damage = read_whole_lines(home, key)
         at_rest = key not in (pending or ()) and not is_locked(home)

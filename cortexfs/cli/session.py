@@ -6,15 +6,16 @@ import textwrap
 import click
 
 from cortexfs.cli.invocation import Invocation, invoked, read_text
-from cortexfs.cli.output import echo, fields, local_time, note, one_line, safe, table, usd
+from cortexfs.cli.output import cost, echo, fields, local_time, note, one_line, safe, table
 from cortexfs.cli.quantities import mebibytes
 from cortexfs.cli.stats import account_fields
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from cortexfs.reports import evidence
 from cortexfs.reports.activity import PREVIEW, TOOL_PREVIEW, preview
+from cortexfs.reports.phrases import usd
 from cortexfs.reports.search import LIMIT, Match
-from cortexfs.reports.sessions import SessionRow
+from cortexfs.reports.sessions import SessionRow, session_named
 from cortexfs.runtime.api import sessions as api
 from cortexfs.runtime.operations import ById
 
@@ -43,10 +44,11 @@ def list_sessions(cli: Invocation, everything: bool) -> None:
 def show(
     cli: Invocation, id: str, full: bool, attempt: str | None, side: evidence.Side | None, tool: str | None
 ) -> None:
-    """Show a session's messages, tool calls, attempts and cost."""
+    """Show a session's messages, tool calls, attempts and cost. A thread's or run's id works too."""
     if (side and not attempt) or (attempt and tool):
         raise click.UsageError("--request and --response go with --attempt, and --tool goes alone.")
     cli.prepare()
+    id = session_named(cli.home, id)
     if tool:
         _raw(evidence.tool_original(cli.home, id, tool))
     elif attempt and side:
@@ -107,7 +109,7 @@ def _rows(rows: list[SessionRow]) -> None:
         (
             [
                 *(row.id, _status(row.status, row.stop_reason), row.agent),
-                usd(row.known_cost_usd) + "+?" * (row.cost_usd is None),
+                cost(row.cost_usd, row.known_cost_usd),
                 *(local_time(row.updated_at), row.damage or row.title),
             ]
             for row in rows
@@ -156,7 +158,7 @@ def _attempts(attempts: list[evidence.AttemptRow]) -> None:
         ]
         for each in attempts
     )
-    table(["attempt", "when", "model", "status", "cost", "error"], rows, empty="No model was called.")
+    table(["attempt", "when", "model", "status", "cost", "error"], rows, empty="It made no call of its own.")
 
 
 def _message(message: Message, agent: str, full: bool) -> None:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 
 import click
 
 from cortexfs.cli import charts
 from cortexfs.cli.invocation import Invocation, invoked
-from cortexfs.cli.output import duration, echo, fields, local_time, note, one_line, table, usd
+from cortexfs.cli.output import cost, duration, echo, fields, local_time, note, one_line, table
 from cortexfs.cli.quantities import AGE
 from cortexfs.home.model import to_json
 from cortexfs.record.accounting import Accounting
+from cortexfs.reports.phrases import counted, usd
 from cortexfs.reports.run_stats import Comparison, RunStats, SessionShare, StepShare
 from cortexfs.reports.stats import HomeStats, Share
 from cortexfs.runtime.api import stats as api
@@ -46,9 +46,8 @@ def stats(
         cli.show(cli.call(api.home_stats, period), lambda found: _home(found, limit))
 
 
-def cost(known: Decimal, accounting: Accounting) -> str:
-    """A sum that lacks a call's cost never looks complete."""
-    return f"{usd(known)}+?" if accounting.unknown_calls else usd(known)
+def _cost(share: Share | StepShare | SessionShare | RunStats) -> str:
+    return cost(None if share.accounting.unknown_calls else share.known_usd, share.known_usd)
 
 
 def account_fields(accounting: Accounting) -> dict[str, object]:
@@ -63,7 +62,7 @@ def account_fields(accounting: Accounting) -> dict[str, object]:
         "Billed": usd(money.total) + f" ({basis})" * bool(basis),
         "Subscription": f"{usd(covered)} at API prices" if covered else None,
         "Historical": f"{usd(money.historical)}, spent before an import" if money.historical else None,
-        "Calls": f"{accounting.calls:,} in {accounting.attempts:,} attempts"
+        "Calls": f"{accounting.calls:,} in {counted(accounting.attempts, 'attempt')}"
         + f", {unknown:,} of unknown cost" * bool(unknown),
         "Tokens in": f"{tokens.input:,} uncached; cache: {cached}",
         "Tokens out": f"{tokens.output:,}"
@@ -72,7 +71,9 @@ def account_fields(accounting: Accounting) -> dict[str, object]:
 
 
 def _home(found: HomeStats, limit: int | None) -> None:
-    counts = f"{found.sessions:,} sessions, {found.runs:,} runs, {found.threads:,} threads"
+    counts = ", ".join(
+        map(counted, (found.sessions, found.runs, found.threads), ("session", "run", "thread"))
+    )
     fields({"Since": local_time(found.since), "Records": counts, **account_fields(found.accounting)})
     groups = {
         "day": found.by_day,
@@ -135,7 +136,7 @@ def _shares(title: str, shares: Sequence[Share], limit: int | None) -> None:
             [
                 each.name,
                 *_counts(each.accounting),
-                cost(each.known_usd, each.accounting),
+                _cost(each),
                 charts.bar(each.known_usd, largest),
             ]
             for each in shares[:limit]
@@ -161,7 +162,7 @@ def _timeline(title: str, rows: Sequence[tuple[str, StepShare | SessionShare]], 
             [
                 name,
                 each.accounting.calls,
-                cost(each.known_usd, each.accounting),
+                _cost(each),
                 duration((each.ended_at - each.started_at).total_seconds()) if each.ended_at else None,
                 charts.span(each.started_at, each.ended_at or last, first, last),
             ]
@@ -204,7 +205,7 @@ def _column(found: RunStats) -> dict[str, object]:
         **_outline(found),
         "Steps": len(found.by_step),
         **dict(counts),
-        "Cost": cost(found.known_usd, found.accounting),
+        "Cost": _cost(found),
     }
 
 

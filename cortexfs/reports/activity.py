@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     at: datetime
     session: str
     kind: str
-    """`step`, `run`, `user`, `reply`, `tool`, `result` or `error`."""
+    """`step`, `run`, `user`, `reply`, `tool` or `error`."""
     text: str
 
 
@@ -75,6 +75,7 @@ class Activity:
         self._attempts: dict[str, AttemptStarted] = {}
         self._session_of: dict[str, str] = {}
         self._open_runs: set[str] = set()
+        self._end_of_reply = ""
 
     def apply(self, event: Event, stamp: Stamp) -> None:
         if not isinstance(event, ThreadCleaned):
@@ -104,9 +105,14 @@ class Activity:
     def _message(self, event: MessageAdded, stamp: Stamp) -> str:
         message = event.message
         if isinstance(message, ToolMessage):
-            kind, text = "error" if message.is_error else "result", preview(message.text, TOOL_PREVIEW)
+            kind, text = "error", preview(message.text, TOOL_PREVIEW) * message.is_error
+        elif isinstance(message, AssistantMessage):
+            kind, text = "reply", preview(message.text)
+            self._end_of_reply = text[-TOOL_PREVIEW:] if len(text) > TOOL_PREVIEW else ""
         else:
-            kind, text = "reply" if isinstance(message, AssistantMessage) else "user", preview(message.text)
+            # A step's prompt often quotes the reply just above it.
+            quotes = self._end_of_reply and self._end_of_reply in message.text
+            kind, text = "user", preview(message.text, TOOL_PREVIEW if quotes else PREVIEW)
         if text:
             self.entries.append(Entry(stamp.at, event.session, kind, text))
         if event.mail:

@@ -1,7 +1,7 @@
 """The morning's summary: what ended, what needs a person, what it cost, and what to type next."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 
@@ -14,10 +14,9 @@ from cortexfs.backlog.task import Task
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.lock import read_owner
 from cortexfs.home.model import Shape
-from cortexfs.home.paths import Home
-from cortexfs.record.accounting import Accounting, Totals
-from cortexfs.reports.stats import spent_since
-from cortexfs.reports.summaries import known_cost, read_summary
+from cortexfs.record.accounting import Accounting
+from cortexfs.reports.stats import spent_in, spent_since
+from cortexfs.reports.summaries import known_cost
 
 
 class TaskReport(Shape, frozen=True):
@@ -55,10 +54,6 @@ class Report(Shape, frozen=True):
 def make_report(desk: Desk, since: datetime) -> Report:
     projects = [_project(desk, project, since) for project in desk.projects()]
     return Report(since, projects, spent_since(desk.home, since).accounting())
-
-
-def spent_in(home: Home, sessions: Iterable[str]) -> Totals:
-    return Totals.sum(bucket.totals for session in sessions for bucket in read_summary(home, session).spend)
 
 
 def _project(desk: Desk, project: Project, since: datetime) -> ProjectReport:

@@ -11,6 +11,10 @@ def usd(amount: Decimal | float | None) -> str:
     return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def verdict(status: str, reason: str | None, approved: bool | None) -> str:
     """How work stands or ended, such as `completed, not approved (max_iterations)`."""
     judged = {True: ", approved", False: ", not approved", None: ""}[

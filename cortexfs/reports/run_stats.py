@@ -212,6 +212,8 @@ def _runs_of(tree: Tree, id: str) -> list[RunRecord]:
         raise NotFoundError(
             f"{id} ran as part of {thread.run}. Its cost is in `cortexfs thread status {id}`."
         )
+    if id in tree.state(Sessions).sessions:
+        raise NotFoundError(f"{id} is a child session. Its cost is in `cortexfs session show {id}`.")
     raise not_found(id, "run")
 
 

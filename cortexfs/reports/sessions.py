@@ -19,11 +19,13 @@ from cortexfs.record.kept import KeptValues, recall
 from cortexfs.record.tree import Tree
 from cortexfs.reports.activity import Activity
 from cortexfs.reports.lookup import find, not_found, plain, qualified
+from cortexfs.reports.results import run_record
 from cortexfs.reports.standing import Presence, Standing, run_standing
-from cortexfs.reports.summaries import FOLDS, Summary, known_cost, summaries
+from cortexfs.reports.summaries import FOLDS, Summary, all_summaries, known_cost, summaries
 from cortexfs.reports.threads import LIST_LIMIT
 from cortexfs.sessions.events import MailQueued
 from cortexfs.sessions.state import Inboxes, RunRecord, Sessions, Spend
+from cortexfs.threads.state import Threads
 from cortexfs.workspaces.refs import WorkspaceRef
 
 SESSION_FOLDS = (*FOLDS, Conversations, Delegations, Inboxes, KeptValues)
@@ -198,8 +200,8 @@ class SessionViews:
 
 def list_sessions(home: Home, everything: bool = False) -> list[SessionRow]:
     """Roots, newest first. By default, only the most recently active ones."""
-    presence = Presence.of(home)
-    found = islice((each for each in summaries(home) if each.is_session), None if everything else LIST_LIMIT)
+    presence, read = Presence.of(home), all_summaries if everything else summaries
+    found = islice((each for each in read(home) if each.is_session), None if everything else LIST_LIMIT)
     rows = [session_row(summary, presence) for summary in found]
     return sorted(rows, key=lambda row: row.created_at.timestamp() if row.created_at else 0, reverse=True)
 
@@ -207,7 +209,8 @@ def list_sessions(home: Home, everything: bool = False) -> list[SessionRow]:
 def session_row(summary: Summary, presence: Presence) -> SessionRow:
     standing = Standing("damaged") if summary.damage else presence.judge(summary.standing or Standing("idle"))
     thread = next((each.id for each in reversed(summary.threads) if not each.parent), None)
-    totals = Totals.sum(bucket.totals for bucket in summary.spend)
+    spend = summary.spend
+    totals = spend[0].totals if len(spend) == 1 else Totals.sum(bucket.totals for bucket in spend)
     return SessionRow(
         summary.key,
         summary.title,
@@ -237,6 +240,20 @@ def latest_session(home: Home, workspace_id: str) -> str | None:
         ),
         None,
     )
+
+
+def session_named(home: Home, id: str) -> str:
+    """The id itself, or that of the session of the thread, run or delegation that it names."""
+    if not id.startswith(("thr_", "run_", "ctx_")):
+        return id
+    tree, name = find(home, id, Sessions, Threads, Delegations), plain(id)
+    if id.startswith("thr_"):
+        session = tree.state(Threads)[name].session
+    elif id.startswith("run_"):
+        session = run_record(tree, name).started.session
+    else:
+        session = tree.state(Delegations).get(name).created.session
+    return qualified(session, tree.key)
 
 
 def find_session(home: Home, id: str) -> Tree:

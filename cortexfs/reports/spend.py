@@ -16,7 +16,7 @@ SLOT = 900
 SpendEvent = SessionCreated | AttemptStarted | AttemptFinished
 
 
-class Bucket(Model, frozen=True):
+class Bucket(Model, frozen=True, gc=False):
     at: datetime
     agent: str
     model: str

@@ -2,14 +2,17 @@
 
 import heapq
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import chain, filterfalse
 from pathlib import Path
 
 import msgspec
 
 from cortexfs.errors import DamageError
+from cortexfs.home.lock import identity
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import ZERO, Ledger, Totals
@@ -21,16 +24,17 @@ from cortexfs.reports.activity import Activity
 from cortexfs.reports.index import Alias, Index
 from cortexfs.reports.spend import Bucket, Buckets
 from cortexfs.reports.standing import Standing, run_standing, thread_standing
-from cortexfs.reports.tombstones import DELETED, Tombstone, tombstone_keys, tombstones_folder
+from cortexfs.reports.tombstones import DELETED, Tombstone, root_of_key, tombstone_keys, tombstones_folder
 from cortexfs.sessions.state import Sessions, Spend, Waits
 from cortexfs.threads.state import Thread, Threads
 from cortexfs.workspaces.refs import WorkspaceRef
 
 TITLE = 160
+_KEY = re.compile(r"\w+(\.[0-9a-f]+)?")
 FOLDS = (Activity, Buckets, Ledger, Sessions, Spend, Threads, Waits)
 
 
-class ThreadSummary(Model, frozen=True):
+class ThreadSummary(Model, frozen=True, gc=False):
     id: str
     kind: str
     template: str | None
@@ -51,7 +55,7 @@ class ThreadSummary(Model, frozen=True):
     """What is known, when `cost_usd` is not."""
 
 
-class Summary(Model, frozen=True):
+class Summary(Model, frozen=True, gc=False):
     key: str
     size: int
     """The bytes of the journal that this reflects. 0 for a tree that is gone."""
@@ -82,7 +86,7 @@ class Summary(Model, frozen=True):
 
     @property
     def root(self) -> str:
-        return self.key.partition(".")[0].replace(DELETED, "ses_")
+        return root_of_key(self.key)
 
     @property
     def is_session(self) -> bool:
@@ -102,7 +106,12 @@ def folder_for(home: Home, key: str) -> Path:
 
 def every_key(home: Home) -> list[str]:
     """Trees, operations and tombstones. This scans the Home."""
-    return all_keys(home) + tombstone_keys(home)
+    return list(filter(_KEY.fullmatch, all_keys(home) + tombstone_keys(home)))
+
+
+def strays(home: Home) -> list[str]:
+    """What only looks like a tree, such as a file manager's `ses_… copy`. It would double the spend."""
+    return sorted(filterfalse(_KEY.fullmatch, all_keys(home)))
 
 
 def thread_totals(tree: Tree, thread: Thread) -> Totals:
@@ -195,23 +204,28 @@ def read_summary(home: Home, key: str) -> Summary:
 
 
 def journal_size(home: Home, key: str) -> int:
+    parent = home.sessions if key.startswith("ses_") else folder_for(home, key).parent
     try:
-        return os.stat(f"{folder_for(home, key)}/{JOURNAL}").st_size
-    except FileNotFoundError:
+        return os.stat(f"{parent}/{key}/{JOURNAL}").st_size
+    except (FileNotFoundError, NotADirectoryError):
         return 0
 
 
-def indexed(home: Home) -> Iterator[Summary]:
-    """The index as it stands, with the journal standing in for a row that cannot be read."""
-    index = Index(home)
-    for key, row in index.rows() if index.exists() else ():
+def indexed(home: Home, passing: Mapping[str, bytes] | None = None) -> Iterator[Summary]:
+    """The index as it stands, with the journal standing in for a row that cannot be read.
+
+    A row is left out if it begins as `passing` says for its key.
+    """
+    for key, row in Index(home).rows():
+        if passing and (opening := passing.get(key)) and row.startswith(opening):
+            continue
         try:
             yield _decode(row)
         except msgspec.DecodeError:
             yield read_summary(home, key)
 
 
-def summaries(home: Home) -> Iterator[Summary]:
+def summaries(home: Home, passing: Mapping[str, bytes] | None = None) -> Iterator[Summary]:
     """Every tree as it is now, the most recently active first. It reads only as far as it is asked to.
 
     The index is written when a tree comes to rest, so only those in the pending ledger can be ahead of it.
@@ -224,13 +238,32 @@ def summaries(home: Home) -> Iterator[Summary]:
         (-each.recency, each.key, each) for each in newest_first(read_summary(home, key) for key in pending)
     ]
     heapq.heapify(queue)
-    for summary in indexed(home):
+    for summary in indexed(home, passing):
         if summary.size and summary.key not in pending:
             heapq.heappush(queue, (-summary.recency, summary.key, summary))
             bound = summary.indexed_at.timestamp() if summary.indexed_at else summary.recency
             while queue and -queue[0][0] >= bound:
                 yield heapq.heappop(queue)[2]
     yield from (entry[2] for entry in sorted(queue))
+
+
+def unsettled(home: Home) -> list[Summary]:
+    """The trees in which this Home has work running or waiting, which the ledger keeps listed."""
+    pending = PendingLedger(home).listed()
+    if pending is None:
+        me = identity(home)
+        return [each for each in verified_summaries(home) if me in each.unfinished]
+    return newest_first(read_summary(home, key) for key in pending)
+
+
+def all_summaries(home: Home) -> Iterable[Summary]:
+    """The same as `summaries`, without the cost of their order."""
+    pending = PendingLedger(home).listed()
+    if pending is None or not Index(home).exists():
+        return verified_summaries(home)
+    ahead = set(pending)
+    rested = (each for each in indexed(home) if each.size and each.key not in ahead)
+    return chain(newest_first(read_summary(home, key) for key in pending), rested)
 
 
 def verified_summaries(home: Home) -> list[Summary]:

@@ -13,7 +13,7 @@ from cortexfs.record.tree import Tree
 from cortexfs.reports.activity import preview
 from cortexfs.reports.lookup import find, not_found, plain, qualified
 from cortexfs.reports.standing import Presence, thread_standing
-from cortexfs.reports.summaries import FOLDS, ThreadSummary, known_cost, summaries, thread_totals
+from cortexfs.reports.summaries import FOLDS, ThreadSummary, known_cost, summaries, thread_totals, unsettled
 from cortexfs.sessions.events import QuestionAsked
 from cortexfs.sessions.state import Inboxes, Sessions, Waits
 from cortexfs.threads.events import StepFinished, Wait
@@ -118,7 +118,7 @@ class ThreadView(Shape, frozen=True):
 
 
 def list_threads(home: Home, everything: bool = False) -> list[ThreadRow]:
-    """Newest first. By default, the most recently active ones, without those that ended a plain `send`."""
+    """Newest first. By default, all that run or wait, and the latest others that were no plain `send`."""
     presence = Presence.of(home)
     rows = (
         _row(thread, summary.key, presence)
@@ -126,9 +126,19 @@ def list_threads(home: Home, everything: bool = False) -> list[ThreadRow]:
         for thread in reversed(summary.threads)
         if not thread.cleaned and (everything or thread.kind != "default" or thread.standing.owner)
     )
-    return sorted(
-        islice(rows, None if everything else LIST_LIMIT), key=lambda row: row.created_at, reverse=True
-    )
+    shown = list(rows) if everything else [*islice(rows, LIST_LIMIT), *active_threads(home)]
+    return sorted({row.id + row.session_id: row for row in shown}.values(), key=_created, reverse=True)
+
+
+def active_threads(home: Home) -> list[ThreadRow]:
+    """Those that run or wait here, newest first."""
+    presence = Presence.of(home)
+    rows = (_row(thread, summary.key, presence) for summary in unsettled(home) for thread in summary.threads)
+    return sorted((row for row in rows if row.status in ("running", "waiting")), key=_created, reverse=True)
+
+
+def _created(row: ThreadRow) -> datetime:
+    return row.created_at
 
 
 def _row(thread: ThreadSummary, key: str, presence: Presence) -> ThreadRow:

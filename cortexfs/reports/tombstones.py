@@ -6,7 +6,7 @@ from cortexfs.home.paths import Home
 from cortexfs.record.events import Event, Stamp
 
 DELETED = "del_"
-"""A tombstone's key is that of its root with this in place of `ses_`, a dot and the hash of its last line."""
+"""Begins a tombstone's key, which goes on with its root's id and the hash of its last line."""
 
 
 class TreeDeleted(Event, frozen=True, tag="tree.deleted"):
@@ -23,6 +23,18 @@ class Tombstone:
 
     def apply(self, event: TreeDeleted, stamp: Stamp) -> None:
         self.lines, self.project = event.lines, event.project
+
+
+def tombstone_key(root: str, head: str) -> str:
+    return f"{DELETED}{root.removeprefix('ses_')}.{head}"
+
+
+def root_of_key(key: str) -> str:
+    """The root session or operation of a tree, a branch or a tombstone."""
+    name = key.partition(".")[0]
+    if not name.startswith(DELETED):
+        return name
+    return name[len(DELETED) :] if name.startswith(f"{DELETED}op_") else f"ses_{name[len(DELETED) :]}"
 
 
 def tombstones_folder(home: Home) -> Path:

@@ -8,22 +8,25 @@ from cortexfs.reports.activity import Activity, Entry
 from cortexfs.sessions.state import Sessions
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LABELS = {"user": "Prompt", "reply": "Reply", "tool": "Tool", "result": "Result", "error": "Tool error"}
+_LABELS = {"user": "Prompt", "reply": "Reply", "tool": "Tools", "error": "Tool error"}
 
 
 def transcript(tree: Tree) -> bytes:
     opening = (
-        f"# {tree.key}\n\nThe first {tree.size} bytes of journal.jsonl, with long texts shortened. "
-        f"`cortexfs session show {tree.key}` has them whole. Times are UTC.\n"
+        f"# {tree.key}\n\nThe first {tree.size} bytes of journal.jsonl, with long texts shortened "
+        "and no tool results. "
+        f"`cortexfs session show {tree.key}` has everything. Times are UTC.\n"
     )
     text = opening + "".join(_blocks(tree.state(Activity).entries, tree.state(Sessions)))
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n")).encode()
 
 
 def _blocks(entries: list[Entry], sessions: Sessions) -> Iterator[str]:
-    speaker = None
+    speaker = before = None
     for at, session, kind, text in entries:
-        if kind in _LABELS:
+        if kind == before == "tool" and session == speaker:
+            yield _indented(text)[1:]
+        elif kind in _LABELS:
             if session != speaker:
                 speaker = session
                 known = sessions.sessions.get(session)
@@ -33,6 +36,7 @@ def _blocks(entries: list[Entry], sessions: Sessions) -> Iterator[str]:
             speaker = None
             title, _, detail = text.partition("\n")
             yield f"\n## {title} ({at.isoformat(' ')[:19]})\n{_indented(detail) if detail else ''}"
+        before = kind
 
 
 def _indented(text: str) -> str:

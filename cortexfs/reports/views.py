@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from cortexfs.reports.summaries import (
 from cortexfs.reports.threads import thread_view
 from cortexfs.reports.tombstones import DELETED
 from cortexfs.reports.transcript import transcript
+from cortexfs.reports.words import Words
 from cortexfs.sessions.state import Inboxes, Sessions
 from cortexfs.threads.state import Threads
 
@@ -74,6 +76,7 @@ class Projector:
         summary = summarize(tree)
         try:
             write_views(self._home, tree, self._presence, reflected(tree))
+            Words(self._home).note(tree)
             add_to_index(self._home, summary)
         except OSError as error:
             _log.warning("The views of %s could not be written, and will be later: %s", tree.key, error)
@@ -141,13 +144,15 @@ def write_views(home: Home, tree: Tree, presence: Presence, since: int = 0) -> N
 
 def _write_inbox(home: Home, tree: Tree, session: str) -> None:
     """Only the JSON files are the view. A `.md` file there is new mail."""
-    folder = home.inbox / qualified(session, tree.key)
     pending = {f"{mail.id}.json": mail for mail in tree.state(Inboxes).pending(session)}
+    place = f"{home.inbox}/{qualified(session, tree.key)}"
+    if not (pending or os.path.isdir(place)):
+        return
+    (folder := Path(place)).mkdir(parents=True, exist_ok=True)
     shown = {path.name for path in folder.glob("*.json")}
     for name in shown - pending.keys():
         (folder / name).unlink()
     for name in pending.keys() - shown:
-        folder.mkdir(parents=True, exist_ok=True)
         _write_json(folder / name, pending[name])
 
 
@@ -160,3 +165,4 @@ def rebuild_views(home: Home, key: str) -> None:
     if key.startswith("ses_"):
         tree, _ = read_whole_lines(home, key, *SESSION_FOLDS)
         write_views(home, tree, Presence(identity(home), owned=False))
+        Words(home).note(tree)

@@ -2,11 +2,12 @@
 
 import logging
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 from cortexfs.errors import DamageError, NotFoundError
 from cortexfs.home.paths import Home
 from cortexfs.record.store import Store
-from cortexfs.reports.summaries import ThreadSummary, indexed
+from cortexfs.reports.summaries import ThreadSummary, summaries
 from cortexfs.threads.recovery import KEPT_FOR, KEPT_WITHOUT_FOLDER_FOR, clean
 
 TREES_PER_START = 100
@@ -15,17 +16,15 @@ EVERY = timedelta(hours=1)
 
 
 def clean_threads(home: Home, store: Store, *, resident: bool = False, now: datetime | None = None) -> None:
-    """A server always looks. Other commands do so once an hour, since it means reading the whole index."""
+    """A server always looks, and other commands once an hour."""
     now, looked = now or datetime.now(UTC), home.meta / "cleaned"
-    if (
-        not resident
-        and looked.exists()
-        and abs(now.timestamp() - looked.stat().st_mtime) < EVERY.total_seconds()
-    ):
+    last = looked.stat().st_mtime if looked.exists() else 0
+    if not resident and abs(now.timestamp() - last) < EVERY.total_seconds():
         return
-    due = [
-        row.key for row in indexed(home) if not row.damage and any(_due(each, now) for each in row.threads)
-    ]
+    # What was due at the last complete look is done.
+    since = min(last, now.timestamp()) - KEPT_FOR.total_seconds()
+    recent = takewhile(lambda row: row.recency >= since, summaries(home))
+    due = [row.key for row in recent if not row.damage and any(_due(each, now) for each in row.threads)]
     for key in due[-TREES_PER_START:]:
         try:
             with store.holding(key) as tree:

@@ -1,5 +1,6 @@
 """Properties of merging, over generated histories."""
 
+import asyncio
 import itertools
 import shutil
 from decimal import Decimal
@@ -7,6 +8,7 @@ from decimal import Decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cortexfs.archive.deletion import delete_session
 from cortexfs.archive.tasks import combine_ledgers, combine_tasks, document
 from cortexfs.archive.trees import TreeMerge
 from cortexfs.archive.versions import Versions
@@ -23,7 +25,8 @@ from cortexfs.sessions.events import SessionCreated
 
 HOMES = st.integers(0, 2)
 STEPS = st.lists(
-    st.tuples(st.sampled_from(["new", "work", "work", "merge"]), HOMES, st.integers(0, 5)), max_size=14
+    st.tuples(st.sampled_from(["new", "work", "work", "merge", "delete"]), HOMES, st.integers(0, 5)),
+    max_size=14,
 )
 
 
@@ -64,12 +67,21 @@ def test_any_order_gives_the_same_versions_and_spend_and_a_repeat_changes_nothin
     work(homes[0], "ses_000000000000", 0)
     for home in homes[1:]:
         shutil.copytree(homes[0].root, home.root)
+    deleted = [set(), set(), set()]
     for number, (action, at, choice) in enumerate(steps, 1):
         keys = sorted(all_keys(homes[at]))
         if action == "merge":
             merge(homes[at], homes[(at + 1 + choice % 2) % 3])
+        elif action == "delete" and keys:
+            doomed = keys[choice % len(keys)]
+            deleted[at].add(Tree.read(homes[at].sessions / doomed).head)
+            asyncio.run(delete_session(homes[at], doomed))
         else:
-            work(homes[at], f"ses_{number:012}" if action == "new" else keys[choice % len(keys)], number)
+            work(
+                homes[at],
+                f"ses_{number:012}" if action == "new" or not keys else keys[choice % len(keys)],
+                number,
+            )
             spent += 2**number
 
     outcomes = []
@@ -80,6 +92,9 @@ def test_any_order_gives_the_same_versions_and_spend_and_a_repeat_changes_nothin
         assert [merge(target, source) for source in order] == [[], [], []]
         outcomes.append((heads(target), home_stats(target).accounting.usd.total))
     assert outcomes == [(outcomes[0][0], spent)] * 6
+    for home, gone in zip(homes, deleted, strict=True):
+        merge(home, target)
+        assert (gone & {*heads(home)}, home_stats(home).accounting.usd.total) == (set(), spent)
 
 
 ROW = st.fixed_dictionaries(

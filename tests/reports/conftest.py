@@ -1,9 +1,12 @@
 import pytest
 
 from tests.support import relay
+from tests.support.machine import Machine
 
 
 @pytest.fixture
-def pair(cortexfs, model_server):
-    relay.set_up(cortexfs, model_server)
-    return cortexfs
+def pair(home, workspace, model_server):
+    driver = Machine(home, workspace)
+    relay.set_up(driver, model_server)
+    yield driver
+    driver.close()

@@ -7,7 +7,7 @@ from cortexfs.home.model import to_json
 from cortexfs.reports.events import RunEvents
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
-from tests.support.relay import calls_paid, write_artifact
+from tests.support.relay import RECORDED_CALL, calls_paid, write_artifact
 
 
 def test_a_thread_leaves_a_readable_record(pair, model_server, home):
@@ -65,6 +65,17 @@ def test_a_killed_run_reads_as_interrupted_and_its_cost_as_unknown(pair, model_s
     assert RunEvents(pair.home, row["runId"]).read()[-1]["stopReason"] == "interrupted"
 
 
+def test_a_running_thread_is_listed_however_much_came_after_it(pair, model_server, monkeypatch):
+    server = pair.serve()
+    model_server.script(Reply("", broken="hang"))
+    order = {"template": "pair", "message": "x", "workspace": str(pair.workspace)}
+    running = server.post("/v1/threads", order)["threadId"]
+    model_server.wait_for(1)
+    later = pair.events("thread", "run", "pair", "y")[-1]["threadId"]
+    monkeypatch.setattr("cortexfs.reports.threads.LIST_LIMIT", 1)
+    assert [row["id"] for row in pair.json("thread", "list")] == [later, running]
+
+
 def test_the_index_is_only_a_view_and_damage_stays_in_its_tree(pair, home):
     first = pair.events("thread", "run", "pair", "one")[-1]
     second = pair.events("send", "two")[-1]
@@ -94,12 +105,31 @@ def test_every_request_can_be_printed_back_byte_for_byte(pair, model_server, wor
     assert [message["role"] for message in shown["messages"]] == ["user", "assistant", "tool", "assistant"]
     assert "Needle" in pair("session", "show", session, "--tool", shown["tools"][0]["callId"]).stdout
     assert "read it" in pair("session", "show", session).stdout
+    assert pair.json("session", "show", shown["runs"][0]["threadId"]) == shown
     assert "Prices" in pair("session", "show", session, "--attempt", shown["attempts"][1]["id"]).stdout
     assert "no attempt 3" in pair("session", "show", session, "--attempt", 3, code=2).stderr
 
     (match,) = pair.json("session", "search", 'NAÏVE "quoted" needle')
     assert (match["sessionId"], match["role"]) == (session, "tool")
     assert pair.json("session", "search", "journalOffset") == []
+
+
+def test_a_search_finds_the_same_whatever_became_of_its_word_lists(pair, model_server, home):
+    model_server.script("Größe: re-entrant", "more 日本語のテキスト", "x " * 70_000 + "re-entrant", "other")
+    small = pair.events("send", "first")[-1]["sessionId"]
+    shutil.copytree(home.index / "words", stale := home.root.parent / "stale")
+    pair("send", "second", "--session", small)
+    large, gone = (pair.events("send", text)[-1]["sessionId"] for text in ("large", "gone e-ENTR"))
+    shutil.rmtree(home.sessions / gone)
+    wanted = {"e-ENTR": [large, small], "GRÖßE": [small], "語のテ": [small], "first more": []}
+    for _ in ("current", "stale", "missing"):
+        found = {
+            text: [each["sessionId"] for each in pair.json("session", "search", text)] for text in wanted
+        }
+        assert found == wanted
+        shutil.rmtree(home.index / "words", ignore_errors=True)
+        if stale.exists():
+            stale.rename(home.index / "words")
 
 
 def test_spend_is_split_by_step_agent_and_session_and_never_counted_twice(pair, model_server):
@@ -149,13 +179,7 @@ def test_an_unknown_id_gets_one_clear_error(pair):
 
 
 def test_a_recorded_command_counts_and_can_be_read(pair, model_server):
-    call = """if True:
-        import os, urllib.request as web
-        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-        headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-        web.urlopen(web.Request(url, b'{"model": "m", "messages": []}', headers)).read()
-    """
-    id = re.search(r"op_\w+", pair("record", "--", sys.executable, "-c", call).stderr)[0]
+    id = re.search(r"op_\w+", pair("record", "--", sys.executable, "-c", RECORDED_CALL).stderr)[0]
     assert len(pair.json("session", "show", id)) == pair.json("stats")["accounting"]["calls"] == 1
     assert (
         pair("session", "show", id, "--attempt", 1, "--request").stdout.encode()

@@ -6,6 +6,14 @@ from decimal import Decimal
 from tests.support.model_server import Call
 
 CALL_COST = Decimal("0.00045")
+ADD_TASK = ("task", "add", "--project", "app", "--text", "t", "--done-when", "d", "--template", "default")
+RECORDED_CALL = """
+import os, urllib.request as web
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+web.urlopen(web.Request(url, b'{"model": "m", "messages": []}', headers)).read()
+"""
+"""A Python program that makes one call, for `cortexfs record`."""
 
 
 def set_up(cortexfs, model_server):

@@ -1,5 +1,6 @@
-"""Deleting sessions. It runs on the owner's event loop, so that no work can start in one meanwhile."""
+"""Deleting sessions."""
 
+import asyncio
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,7 +31,7 @@ class Prune(Model, frozen=True):
 @owned("DELETE", "/v1/sessions/{id}")
 async def delete_session(runtime: "Runtime", request: ById) -> deletion.Removal:
     """Delete a root session with its descendants and their evidence. What it cost stays in the totals."""
-    return deletion.delete_session(runtime.home, request.id, runtime.store.trees)
+    return await deletion.delete_session(runtime.home, request.id, runtime.store.trees)
 
 
 @direct("GET", "/v1/prune")
@@ -42,6 +43,5 @@ def preview_prune(home: Home, request: Prune) -> deletion.Removal:
 @owned("POST", "/v1/prune")
 async def prune(runtime: "Runtime", request: Prune) -> deletion.Removal:
     """Delete the oldest finished sessions, until the limits of age and size hold."""
-    busy = runtime.store.trees
-    doomed = [each for each in request.choose(runtime.home) if each.key not in busy]
-    return deletion.remove(runtime.home, doomed, busy)
+    doomed = await asyncio.to_thread(request.choose, runtime.home)
+    return await deletion.remove(runtime.home, doomed, runtime.store.trees)
