@@ -55,6 +55,12 @@ def copy_file(source: str, target: str) -> None:
         os.close(reader)
 
 
+def copy_folder(source: Path, target: Path) -> None:
+    """Without its content. A folder that was private stays so."""
+    target.mkdir(exist_ok=True)
+    target.chmod(stat.S_IMODE(source.stat().st_mode) | stat.S_IRWXU)
+
+
 def _mode(path: str, mode: int) -> int:
     """Views stay read-only. Anything else must be writable here, even from a read-only source."""
     is_view = "/data/sessions/" in path and path.endswith((".json", "transcript.md"))
@@ -101,7 +107,7 @@ def size_of(path: str | Path) -> int:
     """A file's length, or 0 if there is none."""
     try:
         return os.lstat(path).st_size
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return 0
 
 
@@ -110,7 +116,15 @@ def folder_size(folder: Path) -> int:
 
 
 def remove(folder: Path) -> None:
-    if folder.exists():
+    if not folder.exists():
+        return
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        # Some tools, such as Go, leave folders that nobody may write to.
+        for name in walk(str(folder)):
+            if name.endswith("/"):
+                os.chmod(f"{folder}/{name}", 0o700)
         shutil.rmtree(folder)
 
 
@@ -137,6 +151,12 @@ def flush(folder: Path) -> None:
             raise OSError(code := ctypes.get_errno(), os.strerror(code), str(folder))
     finally:
         os.close(fd)
+
+
+def leads_outside(root: str, name: str) -> bool:
+    """Whether this is a link to something that a copy of `root` would not hold."""
+    path = f"{root}/{name}"
+    return os.path.islink(path) and not os.path.realpath(path).startswith(f"{root}/")
 
 
 def is_draft(name: str) -> bool:

@@ -15,7 +15,8 @@ from cortexfs.record.ids import root_of
 from cortexfs.reports.summaries import read_summary
 
 MERGED_OTHERWISE = ("sessions", "operations", "deleted", "snapshots", "backlog", "inbox", "meta")
-"""Folders of `data/`. `meta` is about one machine, and is not merged at all."""
+"""Folders of `data/`. `meta` is about one machine, but for `SLACK_TOPICS`."""
+SLACK_TOPICS = "data/meta/slack/topics"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class LooseMerge:
         self._added = {
             each.source for each in trees.new if each.relation == "new" and each.source == each.target
         }
-        self.copies = [*self._thread_files(), *self._mail(), *self._other_data()]
+        self.copies = [*self._thread_files(), *self._mail(), *self._topics(), *self._other_data()]
 
     def unite(self, names: Iterable[str]) -> Iterator[Copy]:
         """A file that is missing here is added. One that differs is kept beside ours."""
@@ -116,6 +117,11 @@ class LooseMerge:
             root = root_of(name.split("/")[2])
             if root in self._added if name.endswith(".json") else root not in gone:
                 yield from self.unite([name])
+
+    def _topics(self) -> Iterator[Copy]:
+        """Which session each Slack conversation leads to. Posts that wait are for the source to send."""
+        names = copying.walk(str(self._source.root), copying.is_draft, f"{SLACK_TOPICS}/", links=False)
+        return (copy for copy in self.unite(names) if copy.action == "added")
 
     def _other_data(self) -> Iterator[Copy]:
         special = {f"data/{name}" for name in MERGED_OTHERWISE}

@@ -24,6 +24,7 @@ from cortexfs.home.history import History
 from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 from cortexfs.record.pending import PendingLedger
+from cortexfs.reports.phrases import counted
 from cortexfs.reports.summaries import folder_for
 
 Leftovers = Callable[[set[str]], list[str]]
@@ -52,7 +53,7 @@ def merge_homes(
     is_secret = Config(target).current.holds_secret
     if not dry_run:
         History(target, is_secret).commit_blocking([], "")  # Commits that wait go first.
-    trees = TreeMerge(source, target)
+    trees = TreeMerge(source, target, moving=bool(moving))
     loose = LooseMerge(source, target, trees, by_hash=bool(moving))
     objects = _missing_objects(source, target, trees)
     loose.copies += _bundles(source, target)
@@ -68,7 +69,7 @@ def merge_homes(
         if moving:
             loose.copies += loose.unite(moving(histories.carried))
         changes = [*trees.changes(), *(copy.change() for copy in loose.copies), *versioned.changes]
-        changes += [Change("added", "data/snapshots", f"{len(objects)} objects")] * bool(objects)
+        changes += [Change("added", "data/snapshots", counted(len(objects), "object"))] * bool(objects)
         if not dry_run:
             _apply(source, target, trees, loose, objects)
             versioned.apply()
@@ -82,6 +83,7 @@ def _apply(source: Home, target: Home, trees: TreeMerge, loose: LooseMerge, obje
     sizes = (copying.size_of(f"{source.snapshots}/objects/{name}") for name in objects)
     copying.require_space(target.root, trees.needed_bytes() + loose.needed_bytes() + sum(sizes))
     PendingLedger(target).invalidate()
+    (target.meta / "cleaned").unlink(missing_ok=True)  # Old threads may arrive that were never cleaned up.
     if objects:
         snapshots.copy_objects(source, target, objects)
     loose.apply()

@@ -1,13 +1,14 @@
 """`data move`: the whole Home goes elsewhere, with its permissions, secrets and projects."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from cortexfs.archive import code, copying, dispatch, snapshots
-from cortexfs.archive.loose import MERGED_OTHERWISE
+from cortexfs.archive.loose import MERGED_OTHERWISE, SLACK_TOPICS
 from cortexfs.archive.merge import merge_homes
 from cortexfs.archive.owning import owning
 from cortexfs.archive.report import Change
@@ -18,7 +19,7 @@ from cortexfs.home.create import check_format
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.git import Git
 from cortexfs.home.lock import identity
-from cortexfs.home.model import Shape
+from cortexfs.home.model import Shape, to_json
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
 from cortexfs.record.tree import JOURNAL
@@ -35,14 +36,13 @@ _STAYS = (
     "data/meta/arriving",
     "data/meta/trash",
 )
+_UNITED = ("data/meta/plugin-approvals.json", "data/meta/slack/state.json")
+"""JSON files of which a Home has one, and in which both Homes' entries must stay in force."""
 _MERGED = (
-    *(".git", ".gitignore", "home.json", "tmp/threads", "data/meta/index", "data/meta/workspaces.json"),
-    *(
-        "data/meta/history-pending.json",
-        "data/meta/cleaned",
-        "data/meta/pauses.json",
-        *(f"data/{name}" for name in MERGED_OTHERWISE if name != "meta"),
-    ),
+    *(".git", ".gitignore", "home.json", "tmp/threads", SLACK_TOPICS, *_UNITED),
+    *(f"data/meta/{name}" for name in ("index", "cleaned", "task-revisions")),
+    *(f"data/meta/{name}.json" for name in ("workspaces", "history-pending", "pauses", "prices")),
+    *(f"data/{name}" for name in MERGED_OTHERWISE if name != "meta"),
 )
 
 
@@ -54,7 +54,7 @@ class Moved(Shape, frozen=True):
 
 
 def move(home: Home, destination: Path, *, remove_original: bool = False) -> Moved:
-    target = Home(destination.expanduser().resolve())
+    target = Home(destination.resolve())
     merging = _check_destination(home, target)
     with owning(home):
         copying.require_space(target.root, copying.folder_size(home.root) - _already_there(target, merging))
@@ -63,7 +63,7 @@ def move(home: Home, destination: Path, *, remove_original: bool = False) -> Mov
             if left := [change for change in changes if change.action == "damaged"]:
                 raise DamageError(f"{left[0].note} The move is done, but {home.root} was not removed.")
             # Renamed first, so that a stop cannot leave half a Home under the old name.
-            shutil.rmtree(home.root.rename(home.root.with_name(f"{home.root.name}.moved-{os.getpid()}")))
+            copying.remove(home.root.rename(home.root.with_name(f"{home.root.name}.moved-{os.getpid()}")))
     return Moved(str(target.root), merging, changes, remove_original)
 
 
@@ -93,13 +93,17 @@ def _give_up_projects(home: Home, target: Home) -> None:
 
 def _copy_to(home: Home, target: Home) -> list[Change]:
     make_folder(target.root.parent)
-    target.root.mkdir(mode=0o700, exist_ok=True)
+    copying.copy_folder(home.root, target.root)
     (target.root / UNFINISHED).write_text(identity(home))
     _give_up_projects(home, target)
     copies = {}
     for name in copying.walk(str(home.root), lambda name: name in (*_STAYS, "home.json", UNFINISHED)):
         if name.endswith("/"):
-            (target.root / name).mkdir(exist_ok=True)
+            copying.copy_folder(home.root / name, target.root / name)
+        elif copying.leads_outside(str(home.root), name):
+            # A relative link would lead elsewhere from the new place.
+            (target.root / name).unlink(missing_ok=True)
+            (target.root / name).symlink_to(os.path.realpath(home.root / name))
         else:
             copies[f"{home.root}/{name}"] = f"{target.root}/{name}"
             copying.copy_over(f"{home.root}/{name}", f"{target.root}/{name}")
@@ -125,6 +129,8 @@ def _merge_into(home: Home, target: Home) -> list[Change]:
         leftovers = partial(_leftovers, home)
         changes, _ = merge_homes(home, target, moving=leftovers)
         _keep_other_branches(home, target)
+        for name in _UNITED:
+            _unite(home.root / name, target.root / name)
         copying.flush(target.root)
         for path in _differences(home, target):
             raise _unverified(path, home)
@@ -141,6 +147,26 @@ def _leftovers(home: Home, carried: set[str]) -> list[str]:
     return [
         name for name in names if name not in carried and (name[:5] != "data/" or name[:10] == "data/meta/")
     ]
+
+
+def _unite(source: Path, target: Path) -> None:
+    if not source.exists():
+        return
+    try:
+        theirs = msgspec.json.decode(source.read_bytes())
+        ours = msgspec.json.decode(target.read_bytes()) if target.exists() else None
+    except msgspec.DecodeError as error:
+        raise DamageError(f"{source} or {target} is damaged ({error}). Remove it and move again.") from error
+    make_folder(target.parent)
+    replace_file(target, to_json(_union(ours, theirs), indent=2), mode=0o600)
+
+
+def _union(ours: object, theirs: object) -> object:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return {key: _union(ours.get(key), theirs.get(key)) for key in ours | theirs}
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return ours + [each for each in theirs if each not in ours]
+    return theirs if ours is None else ours
 
 
 def _keep_other_branches(home: Home, target: Home) -> None:

@@ -36,10 +36,12 @@ class Packed(Shape, frozen=True):
     files: int
     handed_off: list[str]
     """The projects whose tasks now start in the Home that merges the pack."""
+    outside: list[str]
+    """Links whose targets are outside the Home, and so not in the pack."""
 
 
 def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
-    file = file.expanduser().resolve()
+    file = file.resolve()
     if file.is_relative_to(home.root):
         raise CortexError(f"{file} is inside the Home that it would hold. Choose another place.")
     if file.exists():
@@ -47,7 +49,7 @@ def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
     if not file.parent.is_dir():
         raise CortexError(f"The folder {file.parent} does not exist.")
     if not handoff:
-        return Packed(str(file), *_write(home, file, None), [])
+        return Packed(str(file), *_write(home, file, None), [], _outside(home))
     with owning(home), tempfile.TemporaryDirectory(prefix="cortexfs-") as bundles:
         code.commit_worktrees(home)
         code.write_bundles(home, Path(bundles))
@@ -59,7 +61,16 @@ def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
             dispatch.pass_on(home, given, identity(home))
             raise
     passed = [each.name for each in projects(home) if each.binding().dispatcher == dispatch.HANDED_OFF]
-    return Packed(str(file), *written, passed)
+    return Packed(str(file), *written, passed, _outside(home))
+
+
+def _outside(home: Home) -> list[str]:
+    """Agents' links, under `tmp/`, are not the user's data. Nor is there any within a session's folder."""
+    root = str(home.root)
+    names = copying.walk(
+        root, lambda name: name in (".git", "tmp") or (name[:5], name.count("/")) == ("data/", 3)
+    )
+    return [name for name in names if copying.leads_outside(root, name)]
 
 
 def _write(home: Home, file: Path, bundles: Path | None) -> tuple[int, int]:
@@ -183,7 +194,14 @@ def _extract(file: Path, folder: Path) -> None:
                 archive.members.clear()  # type: ignore[attr-defined]
             while stream.read(copying.BLOCK):
                 pass  # The checksum is at the very end.
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, FileExistsError) as error:
+    except (
+        tarfile.TarError,
+        gzip.BadGzipFile,
+        zlib.error,
+        EOFError,
+        FileExistsError,
+        OverflowError,
+    ) as error:
         raise CortexError(f"{file} is not a whole pack ({error}). Nothing was merged.") from error
     if not (folder / "home.json").is_file():
         raise CortexError(f"{file} is not a pack: it has no home.json. `cortexfs data pack` makes one.")
@@ -199,3 +217,5 @@ def _extract_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path)
             path, "xb", opener=lambda name, flags: os.open(name, flags, entry.mode & 0o777 | 0o400)
         ) as out:
             shutil.copyfileobj(content, out)
+        # Dropped mail is known by its time, and would otherwise be delivered again by each merge.
+        os.utime(path, (entry.mtime, entry.mtime))

@@ -34,7 +34,7 @@ def whereabouts(home: Home) -> list[Whereabouts]:
 
 def rebind(home: Home, which: str, path: Path, *, force: bool = False) -> Rebound:
     """`which` is an id, or the name or old path of the folder. Every workspace of that name is rebound."""
-    workspaces, path = Workspaces(home), path.expanduser().resolve()
+    workspaces, path = Workspaces(home), path.resolve()
     old = {id: binding.path for id, binding in workspaces.known().items()}
     refs = [ref for ref in _all(home) if which in (ref.id, ref.name, old.get(ref.id))]
     if not refs:

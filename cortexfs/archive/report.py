@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import force_setattr
+
 from cortexfs.home.model import Shape
 
 Action = Literal[
@@ -15,6 +17,11 @@ class Change(Shape, frozen=True):
     """Relative to the target Home."""
     note: str = ""
     """Why, and how to settle it."""
+
+    def __post_init__(self) -> None:
+        # A file's name can hold any bytes, and JSON only text.
+        for field in ("path", "note"):
+            force_setattr(self, field, getattr(self, field).encode(errors="backslashreplace").decode())
 
 
 class MergeReport(Shape, frozen=True):

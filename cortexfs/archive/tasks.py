@@ -7,7 +7,7 @@ import msgspec
 
 from cortexfs.archive.versions import Combined, Versions, three_way
 from cortexfs.backlog.document import Document, Row
-from cortexfs.backlog.records import Delivery, Ledger
+from cortexfs.backlog.records import Delivery, Ledger, Work
 from cortexfs.backlog.syntax import Bare
 from cortexfs.home.model import to_json
 
@@ -75,6 +75,22 @@ def combine_ledgers(versions: Versions) -> Combined:
         return Combined(versions.ours, tuple(conflicts))
     merged = msgspec.structs.replace(ours, children=children)
     return Combined(to_json(merged, indent=2) + b"\n", tuple(conflicts))
+
+
+def combine_work(
+    ours: dict[str, Work], theirs: dict[str, Work], before: dict[str, Row], after: dict[str, Row]
+) -> dict[str, Work]:
+    """A task's record goes with the side whose state won, and names the sessions of both sides."""
+    merged = dict(ours)
+    for id, offered in theirs.items():
+        own = ours.get(id, Work())
+        won = state_of(after[id]) != state_of(before.get(id)) if id in after else id not in ours
+        kept, other = (offered, own) if won else (own, offered)
+        # The last session is that of the record's thread.
+        further = tuple(session for session in other.sessions if session not in kept.sessions)
+        if won or further:
+            merged[id] = msgspec.structs.replace(kept, sessions=further + kept.sessions)
+    return merged
 
 
 def _combine_delivery(

@@ -14,7 +14,7 @@ from cortexfs.archive.report import Change
 from cortexfs.archive.versions import INCOMING, Combined, Outcome, Versions, decide, incoming_name, parse_json
 from cortexfs.backlog.document import Row
 from cortexfs.backlog.projects import Project, projects
-from cortexfs.backlog.records import Binding
+from cortexfs.backlog.records import Binding, Work
 from cortexfs.backlog.task import MANAGER
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.files import make_folder, replace_file
@@ -42,7 +42,12 @@ class VersionedMerge:
         for difference in histories.differences():
             self._merge(difference)
         for project in projects(source):
-            self._settle(project, Project(target, project.name))
+            ours = Project(target, project.name)
+            try:
+                self._settle(project, ours)
+            except (CortexError, ValueError) as error:
+                note = f"Its tasks were not compared: {error}"
+                self.changes.append(Change("damaged", self._relative(ours.folder), note))
         if not trusted:
             self.changes += [Change("skipped", name, "It holds a secret.") for name in histories.withheld]
 
@@ -141,13 +146,9 @@ class VersionedMerge:
         """Decide who dispatches, pause what must not start, and bring the work records along."""
         path = self._relative(ours.tasks_file)
         shared = self._settle_dispatcher(theirs, ours)
-        try:
-            before = tasks.rows_by_id(tasks.document(self._read(path)))
-            merged = self._afterwards(path)
-            rows = tasks.rows_by_id(tasks.document(merged))
-        except (CortexError, ValueError) as error:
-            self.changes.append(Change("damaged", path, f"Its tasks were not compared: {error}"))
-            return
+        before = tasks.rows_by_id(tasks.document(self._read(path)))
+        merged = self._afterwards(path)
+        rows = tasks.rows_by_id(tasks.document(merged))
         disputed = {
             each for id in self._conflicts.get(path, ()) for each in (id, rows.get(id, {}).get("parent"))
         }
@@ -184,20 +185,14 @@ class VersionedMerge:
     def _merge_work(
         self, theirs: Project, ours: Project, before: dict[str, Row], after: dict[str, Row]
     ) -> None:
-        """A task's record goes with the side whose state won."""
         path = self._relative(ours.work_file)
         if not theirs.work_file.is_file():
             return
         offered, own = (
-            msgspec.json.decode(content or b"{}", type=dict[str, object])
+            msgspec.json.decode(content or b"{}", type=dict[str, Work])
             for content in (theirs.work_file.read_bytes(), self._read(path))
         )
-        won = {
-            id: record
-            for id, record in offered.items()
-            if id in after and tasks.state_of(after[id]) != tasks.state_of(before.get(id))
-        }
-        if (merged := own | won) != own:
+        if (merged := tasks.combine_work(own, offered, before, after)) != own:
             self._records[path] = to_json(merged, indent=2) + b"\n"
 
     def _manager_folder(self, project: Project, id: str) -> str:

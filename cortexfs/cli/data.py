@@ -1,15 +1,17 @@
 """`cortexfs data`."""
 
+import os
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cortexfs.cli.invocation import Invocation, invoked
+from cortexfs.cli.invocation import Invocation, invoked, require_utf8
 from cortexfs.cli.output import echo, local_time, note, table
 from cortexfs.cli.quantities import AGE, SIZE, mebibytes
+from cortexfs.reports.phrases import counted
 
 if TYPE_CHECKING:
     from cortexfs.archive.deletion import Removal
@@ -18,9 +20,16 @@ if TYPE_CHECKING:
     from cortexfs.archive.rebind import Rebound, Whereabouts
     from cortexfs.archive.report import Change, MergeReport
 
-PATH = click.Path(path_type=Path)
 ROUTINE_ROWS = 30
 """How many changes that need no attention are listed."""
+
+
+class _Place(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        require_utf8(value)
+        if value == "-":
+            self.fail("name a file or a folder; this command does not use stdin or stdout.", param, ctx)
+        return Path(os.path.expanduser(value))
 
 
 @click.group()
@@ -29,7 +38,7 @@ def data() -> None:
 
 
 @data.command()
-@click.argument("source", type=PATH)
+@click.argument("source", type=_Place())
 @click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing.")
 @invoked
 def merge(cli: Invocation, source: Path, dry_run: bool) -> None:
@@ -37,11 +46,11 @@ def merge(cli: Invocation, source: Path, dry_run: bool) -> None:
     from cortexfs.archive.merge import merge
 
     cli.prepare()
-    cli.show(merge(cli.home, source.expanduser(), dry_run=dry_run), _merged)
+    cli.show(merge(cli.home, source, dry_run=dry_run), _merged)
 
 
 @data.command()
-@click.argument("destination", metavar="DEST", type=PATH)
+@click.argument("destination", metavar="DEST", type=_Place())
 @click.option("--remove-original", is_flag=True, help="Remove this Home once the copy has been verified.")
 @invoked
 def move(cli: Invocation, destination: Path, remove_original: bool) -> None:
@@ -54,7 +63,7 @@ def move(cli: Invocation, destination: Path, remove_original: bool) -> None:
 
 
 @data.command()
-@click.argument("file", type=PATH)
+@click.argument("file", type=_Place())
 @click.option(
     "--handoff", is_flag=True, help="Take the projects' branches along, and pass their dispatch on."
 )
@@ -69,7 +78,7 @@ def pack(cli: Invocation, file: Path, handoff: bool) -> None:
 
 @data.command()
 @click.argument("workspace", required=False)
-@click.argument("path", type=PATH, default=".")
+@click.argument("path", type=_Place(), default=".")
 @click.option("--force", is_flag=True, help="Bind a folder that seems to hold another project.")
 @invoked
 def rebind(cli: Invocation, workspace: str | None, path: Path, force: bool) -> None:
@@ -120,16 +129,20 @@ def prune(cli: Invocation, older_than: timedelta | None, max_size: int | None, y
     cli.show(cli.call(api.prune if yes else api.preview_prune, request), _pruned)
 
 
+def _line(change: "Change") -> str:
+    return f"{change.action.replace('_', ' '):<11}{change.path}".replace("\n", "\\n")
+
+
 def _changes(changes: list["Change"]) -> None:
     routine = [change for change in changes if not change.note]
     for change in routine[:ROUTINE_ROWS]:
-        echo(f"{change.action:<11}{change.path}")
+        echo(_line(change))
     if len(routine) > ROUTINE_ROWS:
         echo(f"… and {len(routine) - ROUTINE_ROWS:,} more; --format json lists them all.")
     for change in changes:
         if change.note:
             urgent = change.action in ("conflict", "held", "damaged")
-            echo(f"{change.action.replace('_', ' '):<11}{change.path}", color="yellow" if urgent else None)
+            echo(_line(change), color="yellow" if urgent else None)
             echo(f"{'':<11}{change.note}")
 
 
@@ -151,6 +164,8 @@ def _moved(moved: "Moved") -> None:
 
 def _packed(packed: "Packed") -> None:
     echo(f"Wrote {packed.path}: {packed.files:,} files, {mebibytes(packed.bytes)}.")
+    for name in packed.outside:
+        note(f"{name} is a link that leads out of the Home. The pack lacks its content.", color="yellow")
     if packed.handed_off:
         echo(f"The tasks of {', '.join(packed.handed_off)} now start only in the Home that merges this pack.")
 
@@ -170,10 +185,6 @@ def _pruned(removal: "Removal") -> None:
         [each.id, local_time(each.updated_at), mebibytes(each.bytes), each.title] for each in removal.sessions
     )
     table(["session", "updated", "size", "title"], rows, empty="No session is past the limits.")
-    amount = f"{len(removal.sessions):,} sessions, {mebibytes(removal.freed_bytes)}"
+    amount = f"{counted(len(removal.sessions), 'session')}, {mebibytes(removal.freed_bytes)}"
     if removal.sessions:
-        echo(
-            f"Deleted {amount}."
-            if removal.done
-            else f"Nothing was deleted. Add --yes to delete these {amount}."
-        )
+        echo(f"Deleted {amount}." if removal.done else f"Nothing was deleted. Add --yes to delete {amount}.")

@@ -3,12 +3,14 @@ import shutil
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.store import Store
 from cortexfs.reports.views import Projector
 from cortexfs.threads.recovery import clean
-from tests.support.model_server import Call, Reply
-from tests.support.relay import calls_paid, git, write_artifact
+from tests.support.model_server import Reply
+from tests.support.relay import ADD_TASK, calls_paid, git, write_artifact
 
 TASKS = "context/projects/app/TASKS.yaml"
 CHECKPOINT = "context/projects/app/manager/m1/artifact.md"
@@ -165,29 +167,40 @@ def test_tasks_never_become_startable_in_two_homes(laptop, machine):
     assert laptop.read("context/projects/web/project.json") == other.read("context/projects/web/project.json")
 
 
-def test_what_was_deleted_stays_deleted_but_later_work_arrives(laptop, machine, model_server):
-    model_server.script(Call("Write", {"file_path": "private.txt", "content": "confidential"}), "done")
-    session = laptop.events("send", "confidential")[-1]["sessionId"]
-    old = machine("old", copy_of=laptop)
-    laptop("send", "more", "--session", session)
+def test_a_task_that_both_homes_ran_is_charged_for_both(laptop, machine):
+    task = laptop.json(*ADD_TASK)["id"]
     server = machine("server", copy_of=laptop)
-    assert not laptop.json("data", "prune", "--older-than", "1d")["sessions"]
-    assert not laptop.json("data", "prune", "--max-size", "1k")["done"]
-    assert laptop.json("data", "prune", "--max-size", "1k", "--yes")["sessions"][0]["id"] == session
-    for source in (old, server):
-        assert laptop.merge(source) == {f"data/sessions/{session}": "skipped"}
-    assert not [name for name, content in laptop.files().items() if b"confidential" in content]
-    assert not list(laptop.home.snapshots.glob("objects/??/*"))
-    assert (laptop.json("session", "list"), calls_paid(laptop.json("stats"))) == ([], 3)
-
-    server("send", "still going", "--session", session)
+    laptop("task", "run")
+    server("task", "run", "--take-over")
+    sessions = [side.json("session", "list")[0]["id"] for side in (server, laptop)]
     laptop.merge(server)
-    assert ([row["id"] for row in laptop.json("session", "list")], calls_paid(laptop.json("stats"))) == (
-        [session],
-        4,
-    )
-    old.merge(laptop)
-    assert calls_paid(old.json("stats")) == 4
+    assert json.loads(laptop.read("data/backlog/app.json"))[task]["sessions"] == sessions
+    assert laptop.json("report")["projects"][0]["tasks"][0]["costUsd"] == 0.0009
+    assert laptop.merge(server) == {}
+
+
+@pytest.mark.parametrize("path", ["data/backlog/app.json", "context/projects/app/project.json", TASKS])
+def test_a_broken_file_of_a_project_is_named_and_the_rest_is_merged(laptop, machine, path):
+    server = machine("server", copy_of=laptop)
+    server(*ADD_TASK)
+    server.write(path, "{ half typed")
+    server.write("prompts/directives/new.md", "Be brief.\n")
+    actions = laptop.merge(server)
+    assert (actions["context/projects/app"], actions["prompts/directives/new.md"]) == ("damaged", "added")
+
+
+def test_dropped_mail_in_a_pack_is_delivered_once_however_often_it_is_merged(
+    laptop, machine, model_server, tmp_path
+):
+    session = laptop.events("send", "hello")[-1]["sessionId"]
+    laptop.write(f"data/inbox/{session}/note.md", "mind the tests")
+    laptop("data", "pack", tmp_path / "pack")
+    server = machine("server", copy_of=laptop)
+    shutil.rmtree(server.home.inbox)
+    for _ in range(2):
+        server.merge(tmp_path / "pack")
+        server("send", "go on", "--session", session)
+    assert model_server.requests[-1].raw.count(b"mind the tests") == 1
 
 
 def test_cleaning_up_on_both_sides_makes_no_branch(laptop, machine):
@@ -225,6 +238,25 @@ def test_a_sound_copy_arrives_beside_a_damaged_one(laptop, machine):
     assert "kept_twice" in laptop.merge(backup).values()
     assert journal.read_bytes() == damaged
     assert calls_paid(laptop.json("stats")) == 2
+
+
+def test_odd_names_neither_stop_a_merge_nor_double_the_spend(laptop, machine):
+    result = laptop.events("thread", "run", "pair", "x")[-1]
+    folder = laptop.home.sessions / result["sessionId"]
+    shutil.copytree(folder, f"{folder} copy")
+    for name in (
+        "data/sessions/ses_notes",
+        "tmp/threads/.DS_Store",
+        f"tmp/threads/{result['threadId']}/a\nb",
+    ):
+        laptop.write(name, "x")
+    server = machine("server")
+    assert server.merge(laptop)["data/sessions"] == "damaged"
+    laptop.home.pending.unlink()
+    assert [calls_paid(side.json("stats")) for side in (laptop, server)] == [2, 2]
+    assert "copy is not named like a session" in laptop("doctor", code=1).stdout
+    for path in ("~nobody-here/x", "-", "\udcff"):
+        assert "Traceback" not in server("data", "merge", path, code=2).stderr
 
 
 def test_a_source_that_cannot_be_merged_is_refused_untouched(laptop, machine, tmp_path):

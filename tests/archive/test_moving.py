@@ -2,9 +2,12 @@ import io
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,9 +16,7 @@ from cortexfs.home.lock import identity
 from cortexfs.reports.sessions import list_sessions
 from cortexfs.reports.stats import home_stats
 from tests.support.model_server import Call, Reply
-from tests.support.relay import calls_paid, git, write_artifact
-
-ADD_TASK = ("task", "add", "--project", "app", "--text", "t", "--done-when", "d", "--template", "default")
+from tests.support.relay import ADD_TASK, calls_paid, git, write_artifact
 
 # Runs the command, and stops it at its Nth write: by a kill, or as a disk that is full from then on.
 FAULTY = """
@@ -71,6 +72,69 @@ def test_a_moved_home_works_without_its_original(laptop, machine):
     assert "autonomous" in moved.read("config/settings.local.json")
     moved("send", "hello")
     assert calls_paid(moved.json("stats")) == 3
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    """A folder on another file system, where the machine has one to write to."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else tmp_path) as folder:
+        yield Path(folder)
+
+
+def test_a_move_to_another_file_system_keeps_worktrees_links_and_privacy(
+    laptop, machine, model_server, workspace, tmp_path, elsewhere
+):
+    git(workspace, "init", "-q")
+    git(workspace, "commit", "-qm", "First", "--allow-empty")
+    model_server.script(Call("Write", {"file_path": "new.txt", "content": "new"}), "written")
+    thread = laptop.events("thread", "run", "pair", "x", "--worktree")[-1]["threadId"]
+    (tmp_path / "dotfile.md").write_text("Be brief.\n")
+    (laptop.home.prompts / "linked.md").symlink_to("../../dotfile.md")
+    laptop.write("keys/one", "secret").parent.chmod(0o700)
+    assert laptop.json("data", "pack", tmp_path / "pack")["outside"] == ["prompts/linked.md"]
+
+    moved = machine(elsewhere / "new place")
+    laptop("data", "move", moved.home.root, "--remove-original")
+    assert (moved.read("prompts/linked.md"), verify(moved.home)) == ("Be brief.\n", [])
+    assert (moved.home.root / "keys").stat().st_mode & 0o077 == 0
+    moved("thread", "land", thread)
+    assert (workspace / "new.txt").read_text() == "new"
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_an_agent_program_goes_on_where_its_own_session_stayed_behind(
+    name,
+    programs,
+    machine,
+    model_server,
+    workspace,
+    tmp_path,
+):
+    laptop, moved = machine("laptop"), machine("new place")
+    laptop.use_profile(programs[name].profile(model_server))
+    model_server.respond("The word is marmalade.")
+    session = laptop.events("send", "Think of a word.")[-1]["sessionId"]
+    laptop("data", "move", moved.home.root, "--remove-original")
+    for state in (*Path.home().glob(".claude/projects"), *Path.home().glob(".codex/sessions")):
+        shutil.rmtree(state)
+    moved.workspace = workspace.rename(tmp_path / "my project")
+    moved("data", "rebind", "workspace")
+    moved("send", "Which was it?", "--session", session)
+    assert "marmalade" in model_server.requests[-1].text
+    assert moved.json("stats")["accounting"]["calls"] == len(model_server.requests)
+
+
+def test_approvals_and_waiting_posts_travel_with_a_move_and_never_with_a_merge(laptop, machine):
+    server = machine("server", copy_of=laptop)
+    for side in (laptop, server):
+        name = side.home.root.name
+        side.write("data/meta/plugin-approvals.json", {name: "generation"})
+        side.write("data/meta/slack/state.json", {"outbox": [{"text": name}]})
+        side.write(f"data/meta/slack/topics/{name}.json", {})
+    assert server.merge(laptop) == {"data/meta/slack/topics/laptop.json": "added"}
+    assert laptop.json("data", "move", server.home.root)["changes"] == []
+    assert json.loads(server.read("data/meta/plugin-approvals.json")).keys() == {"laptop", "server"}
+    assert len(json.loads(server.read("data/meta/slack/state.json"))["outbox"]) == 2
 
 
 def test_a_move_into_a_home_takes_permissions_and_private_files_along(laptop, machine, model_server):
