@@ -11,13 +11,14 @@ from cortexfs.authoring.validation import validate_all
 from cortexfs.backlog.document import Document as TaskDocument
 from cortexfs.backlog.projects import Project, projects
 from cortexfs.backlog.task import differences, read_tasks
-from cortexfs.config.defaults import stock_files
+from cortexfs.config.defaults import copy_defaults, stock_files
 from cortexfs.config.documents import Document
 from cortexfs.config.library import Config
 from cortexfs.config.single_file import SINGLE_FILE, open_source
 from cortexfs.config.source import KINDS, PROFILES, Source, path_of, save, to_text
 from cortexfs.config.watching import scan
 from cortexfs.errors import CortexError
+from cortexfs.home.create import ensure_home
 from cortexfs.home.history import History
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Shape, to_json
@@ -99,7 +100,7 @@ def _paused(document: TaskDocument) -> tuple[bytes, str | None]:
     return document.changed(changes).text.encode(), note if changes else None
 
 
-def adopt(home: Home, folder: Path) -> Adoption:
+def _checked(home: Home, folder: Path) -> Home:
     other = Home(folder.expanduser().resolve())
     if other.root.is_relative_to(home.root) or home.root.is_relative_to(other.root):
         raise CortexError(
@@ -109,6 +110,13 @@ def adopt(home: Home, folder: Path) -> Adoption:
         raise CortexError(
             f"{other.root} is not a cortex-agent Home: it has no definitions, prompts, profiles or tasks."
         )
+    return other
+
+
+def adopt(home: Home, folder: Path) -> Adoption:
+    """Creates the Home if need be, but only once it is known not to be the folder."""
+    other = _checked(home, folder)
+    ensure_home(home, copy_defaults)
     move = _Move(open_source(other), home)
     with short_lock(home, "config"):
         history = History(home, Config(home).current.holds_secret)

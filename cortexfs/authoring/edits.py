@@ -1,5 +1,6 @@
 """The one way to change an editable file, for the command line and the API alike."""
 
+import posixpath
 from collections.abc import Sequence
 
 import msgspec
@@ -70,6 +71,8 @@ def apply(home: Home, changes: Sequence[Change], *, confirmed: bool = False) -> 
 
 def copying(library: Library, ref: Ref, name: str) -> Change:
     text = as_text(content_of(library, ref))
+    if ref.kind == "prompt" and "/" not in name:
+        name = posixpath.join(posixpath.dirname(ref.name), name)  # Where `file:NAME` looks for it.
     document = None if ref.kind == "prompt" else Reading(library.source).document(ref.path)
     if document and "name" in document.data:
         text = to_json(msgspec.json.decode(text) | {"name": name}, indent=2).decode() + "\n"

@@ -1,6 +1,7 @@
 """Following a run that another process owns, and answering its questions from this terminal."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
@@ -18,28 +19,36 @@ from cortexfs.runtime.api.threads import Reply, reply_to_thread
 from cortexfs.runtime.client import Client, UnreachableError
 from cortexfs.runtime.following import PAUSE_SECONDS
 from cortexfs.runtime.operations import ById
+from cortexfs.runtime.orders import Started
 from cortexfs.tools.base import Question
 
 RECONNECTIONS = 3
 
 
-async def follow_there(client: Client, run_id: str, viewer: Viewer) -> None:
+async def follow_there(client: Client, starting: Awaitable[Started], viewer: Viewer) -> None:
     """In a server, a run ends when its thread reaches an approval, and the person's reply starts the next."""
     while True:
-        follower = _Follower(client, run_id, viewer)
-        with cancelling(viewer, partial(client.call, cancel_run, ById(run_id))):
+        started = asyncio.ensure_future(starting)
+        with cancelling(viewer, partial(_cancel, client, started)):
+            follower = _Follower(client, (await started).run_id, viewer)
             result = await follower.result()
         if not (viewer.prompts and result["status"] == "waiting" and follower.approval):
             viewer.show([result])
             return
         question = Question("question", f"{result['text']}\n\n{follower.approval}", ("approve", "reject"))
         given = await TerminalPerson(viewer.paused).ask(question)
-        delivered = await client.call(reply_to_thread, Reply(result["threadId"], given.text))
-        if delivered.started is None:
-            raise CortexError(
-                f"The reply was delivered. `cortexfs thread watch {delivered.id}` follows the thread."
-            )
-        run_id = delivered.started.run_id
+        starting = _reply(client, Reply(result["threadId"], given.text))
+
+
+async def _reply(client: Client, reply: Reply) -> Started:
+    if started := (await client.call(reply_to_thread, reply)).started:
+        return started
+    raise CortexError(f"The reply was delivered. `cortexfs thread watch {reply.id}` follows the thread.")
+
+
+async def _cancel(client: Client, started: asyncio.Future[Started]) -> None:
+    """A run that the server is still starting is cancelled too, so that it does not spend unwatched."""
+    await client.call(cancel_run, ById((await started).run_id))
 
 
 async def _tick(viewer: Viewer) -> None:

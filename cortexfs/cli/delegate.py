@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 from cortexfs.cli.completion import runnable_names
-from cortexfs.cli.invocation import Invocation, invoked, read_text
-from cortexfs.cli.output import echo, echo_json, fields, note, table, usd
+from cortexfs.cli.invocation import Invocation, current_folder, invoked, read_text
+from cortexfs.cli.output import echo, echo_json, fields, note, table
 from cortexfs.cli.running import Runner, runs
 from cortexfs.config.documents import Document
 from cortexfs.config.source import to_text
 from cortexfs.delegation.admission import Concurrency
 from cortexfs.delegation.events import OutputContract, WorktreeRequest
 from cortexfs.errors import CortexError
+from cortexfs.reports.phrases import usd
 from cortexfs.reports.sessions import DelegationRow
 from cortexfs.runtime.api import delegations as api
 from cortexfs.runtime.operations import ById, Nothing
@@ -71,7 +72,7 @@ def start(
     wanted = Document(str(schema), to_text(schema.read_bytes(), str(schema)), []).data if schema else None
     order = api.Delegate(
         prompt=read_text(prompt),
-        workspace=str(Path.cwd()),
+        workspace=current_folder(),
         output=OutputContract(mode or ("structured" if schema else "summary"), wanted, max_repair_turns),
         worktree=WorktreeRequest() if worktree else None,
         **plain,

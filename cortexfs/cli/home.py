@@ -32,13 +32,13 @@ def init(cli: Invocation, source: Path | None) -> None:
     No file of yours is replaced. With no profiles.json, one is written from the agent programs on PATH
     and the key variables that are set.
     """
-    created = cli.prepare()
-    added = [str(path.relative_to(cli.home.root)) for path in merge_defaults(cli.home)]
-    adoption = None
+    created, adoption = not cli.home.marker.exists(), None
     if source:
         from cortexfs.authoring.adoption import adopt
 
         adoption = adopt(cli.home, source)
+    cli.prepare()
+    added = [str(path.relative_to(cli.home.root)) for path in merge_defaults(cli.home)]
     try:
         profile, advice = (
             Config(cli.home).current.profile().name,

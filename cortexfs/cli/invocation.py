@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import click
@@ -38,11 +39,11 @@ class Invocation:
         self.prepare()
         return asyncio.run(perform(self.home, operation, request))
 
-    def prepare(self) -> bool:
-        """Create the Home if this is its first use, and say whether it was."""
+    def prepare(self) -> None:
+        """Create the Home if this is its first use."""
         from cortexfs.home.create import ensure_home
 
-        return ensure_home(self.home, _populate)
+        ensure_home(self.home, _populate)
 
     def show(self, value: Result, as_text: Callable[[Result], object]) -> None:
         """Print the value as JSON if that was asked for, else let `as_text` print it."""
@@ -67,10 +68,20 @@ def invoked(command: Callable[Concatenate[Invocation, P], None]) -> Callable[...
     )
     @functools.wraps(command)
     def run(*args: Any, home: str | None, form: str, **options: Any) -> None:
-        given = home or click.get_current_context().find_root().params.get("home")
+        given = click.get_current_context().find_root().params.get("home") if home is None else home
+        if given == "":
+            # In a script, that is a variable which was never set, and the default Home is not what was meant.
+            raise CortexError("--home is empty. Give a folder, or leave the option out.")
         command(Invocation(Home.locate(given), form == "json"), *args, **options)
 
     return run
+
+
+def current_folder() -> str:
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        raise CortexError("The current directory was deleted. Change to one that exists.") from None
 
 
 def require_utf8(request: object) -> None:
@@ -86,7 +97,7 @@ def read_text(argument: str) -> str:
     """The argument, or all of stdin when it is `-`."""
     if argument != "-":
         return argument
-    data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1) if sys.stdin else b""
+    data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1)
     if len(data) > MAX_STDIN_BYTES:
         raise CortexError("The text on stdin is over 8 MiB. Save it in the workspace and name the file.")
     try:

@@ -3,8 +3,11 @@
 import atexit
 import errno
 import gc
+import io
+import os
+import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -57,6 +60,16 @@ class LazyGroup(click.Group):
                 return command
         return None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing and args[0] not in (names := self.list_commands(ctx)):
+            from difflib import get_close_matches
+
+            for close in get_close_matches(args[0], names, 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.list_commands(ctx)))
         for title, section in COMMANDS.items():
@@ -64,8 +77,15 @@ class LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        _prepare_streams()
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if " " in error.option_name:
+                raise click.UsageError("Put `--` before a text that starts with a dash.", error.ctx) from None
+            raise
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
         except CortexError as error:
             _fail(ctx, str(error), error.exit_code)
         except KeyboardInterrupt:
@@ -74,9 +94,22 @@ class LazyGroup(click.Group):
             if error.errno == errno.EPIPE:
                 raise  # The reader left, as `head` does; click ends quietly.
             _fail(ctx, str(error), Exit.FAILED)
+        except Exception:  # noqa: BLE001
+            # Python would exit 1, which tells a script that the work ran and was not approved.
+            sys.excepthook(*sys.exc_info())
+            _fail(ctx, "This is a bug in cortexfs. What was recorded until now is kept.", Exit.FAILED)
 
 
-def _fail(ctx: click.Context, message: str, code: Exit) -> None:
+def _prepare_streams() -> None:
+    """Printing must not fail a run in any locale, and no journal may get a closed stream's number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _fail(ctx: click.Context, message: str, code: Exit) -> NoReturn:
     from cortexfs.cli.output import note
 
     note(f"Error: {message}")
@@ -95,6 +128,4 @@ def main(home: str | None) -> None:
 
 def task_main() -> None:
     """The `cortex-task` command."""
-    import sys
-
     main(["task", *sys.argv[1:]], prog_name="cortexfs")

@@ -9,6 +9,7 @@ from decimal import Decimal
 import click
 
 from cortexfs.home.model import to_json
+from cortexfs.reports.phrases import usd
 
 # Control characters, the marks that reverse the direction of text, and bytes that were not text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -76,12 +77,6 @@ def _columns() -> int:
     import shutil
 
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-
-
-def usd(amount: Decimal | float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
 
 
 def cost(total: Decimal | None, known: Decimal) -> str:

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cortexfs.cli.output import cost, duration, local_time, one_line, usd
+import msgspec
+
+from cortexfs.cli.output import cost, duration, local_time, one_line
 from cortexfs.cli.prompt import how_to_answer
 from cortexfs.errors import Exit
-from cortexfs.record.accounting import Accounting
 from cortexfs.reports.narration import Told
+from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.reports.results import RunResult
+from cortexfs.sessions.events import RunOptions
 from cortexfs.sessions.recovery import WAITING_FOR_PERSON
 
 
@@ -27,6 +30,8 @@ class Progress:
         """Whether questions are put to this terminal, so that their events need no line."""
         self._conversation = False
         """A plain `send` has one step and no artifact worth a mention."""
+        self._unattended = False
+        self._resumed = False
         self._steps: dict[tuple[str, int], str] = {}
         self._activity: dict[str, str] = {}
         """What each session at work is doing, the latest last."""
@@ -41,9 +46,13 @@ class Progress:
     def hear(self, event: Told) -> Line | None:
         if event["type"] == "tool_started" and self._artifact:
             event = event | {"summary": event["summary"].replace(self._artifact, "the artifact")}
+        if event["type"] == "step_finished" and (event["threadId"], event["step"]) not in self._steps:
+            return Line(f"Step {event['step']}: {_who(event)}, continued\n{_outcome(event)}")
         self._track(event)
         if event["type"].startswith(("thread_", "step_")):
             return None if self._conversation else _thread_line(event)
+        if event["type"] == "waiting" and self._unattended and "questionId" in event:
+            return Line(f"  Refused, since nobody can be asked: {one_line(event['text'])}", "yellow")
         if event["type"] == "waiting":
             return None if self._prompts and event["reason"] in _ASKED else _waiting_line(event)
         return _activity_line(event)
@@ -51,7 +60,11 @@ class Progress:
     def _track(self, event: Told) -> None:
         session = event["sessionId"]
         match event["type"]:
+            case "run_started":
+                options = msgspec.convert(event["options"], RunOptions)
+                self._unattended = options.attendance in ("none", "dispatched")
             case "thread_started":
+                self._resumed |= event["resumed"] and not event["parentId"]
                 self._conversation = event["kind"] == "default" and not event["resumed"]
                 self._artifact = event["artifactPath"]
             case "step_started":
@@ -73,10 +86,8 @@ class Progress:
         color = {Exit.COMPLETED: "green", Exit.FAILED: "red", Exit.RECORDING: "red"}.get(
             result.exit_code, "yellow"
         )
-        yield Line(
-            f"{verdict(result.status, result.stop_reason, result.approved)} · {spend(result.accounting)}",
-            color,
-        )
+        spent = spend(result.accounting) + " in this run, beside the thread's earlier ones" * self._resumed
+        yield Line(f"{verdict(result.status, result.stop_reason, result.approved)} · {spent}", color)
         for detail in dict.fromkeys(filter(None, (result.note, result.error))):
             yield Line(detail, color)
         if self._conversation or not result.thread_id:
@@ -89,29 +100,6 @@ class Progress:
             yield Line(f"To go on: cortexfs thread resume {result.thread_id}", QUIET)
 
 
-def verdict(status: str, reason: str | None, approved: bool | None) -> str:
-    """How work stands or ended, such as `completed, not approved (max_iterations)`."""
-    judged = {True: ", approved", False: ", not approved", None: ""}[
-        approved if status == "completed" else None
-    ]
-    return status + judged + (f" ({reason})" if reason not in (None, status, "approved") else "")
-
-
-def spend(accounting: Accounting) -> str:
-    money, calls = accounting.usd, accounting.calls
-    parts = [f"{calls} call{'s' * (calls != 1)}"]
-    if money.total is None:
-        known = money.reported or money.estimated
-        parts.append(
-            f"cost unknown for {accounting.unknown_calls}" + (f", {usd(known)} known" if known else "")
-        )
-    elif money.total or not money.subscription_equivalent:
-        parts.append(usd(money.total))
-    if money.subscription_equivalent:
-        parts.append(f"worth {usd(money.subscription_equivalent)} on a subscription")
-    return " · ".join(parts)
-
-
 def _thread_line(event: Told) -> Line | None:
     match event["type"]:
         case "thread_started":
@@ -120,9 +108,13 @@ def _thread_line(event: Told) -> Line | None:
         case "step_started":
             return Line(f"Step {event['step']}: {_who(event)}", "cyan")
         case "step_finished":
-            said = "dropped" if event["dropped"] else one_line(event["output"], 140)
-            return Line(f"  = {said} ({duration(event['durationMs'] / 1000)}, {usd(event['costUsd'])})")
+            return Line(_outcome(event))
     return None
+
+
+def _outcome(step: Told) -> str:
+    said = "dropped" if step["dropped"] else one_line(step["output"], 140)
+    return f"  = {said} ({duration(step['durationMs'] / 1000)}, {usd(step['costUsd'])})"
 
 
 def _activity_line(event: Told) -> Line | None:

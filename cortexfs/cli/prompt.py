@@ -19,7 +19,7 @@ GRACE_SECONDS = 0.12
 
 
 def has_terminal() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty())
+    return sys.stdin.isatty()
 
 
 class TerminalPerson:

@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import click
 
 from cortexfs.cli.invocation import Invocation, invoked, require_utf8
-from cortexfs.cli.output import echo, note
+from cortexfs.cli.output import echo, echo_json, note
 from cortexfs.cli.progress import Line
 from cortexfs.cli.prompt import TerminalPerson, has_terminal
 from cortexfs.cli.viewers import Viewer, open_viewer
@@ -76,14 +76,16 @@ class Runner:
 
         from cortexfs.cli.attached import follow_there
 
-        started = await client.call(operation, order)
         if self.detach:
-            self.cli.show(started, _print_detached)
+            _print_detached(await client.call(operation, order), json=self.cli.json)
         else:
-            await follow_there(client, started.run_id, self.viewer)
+            await follow_there(client, client.call(operation, order), self.viewer)
 
 
-def _print_detached(started: Started) -> None:
+def _print_detached(started: Started, *, json: bool) -> None:
+    if json:
+        echo_json(started, indent=0)  # One line, like all that a run prints.
+        return
     echo(started.thread_id or started.delegation_id or started.run_id)
     if started.thread_id:
         note(f"Follow it with: cortexfs thread watch {started.thread_id}")
@@ -135,7 +137,7 @@ def cancelling(viewer: Viewer, cancel: Callable[[], Awaitable[object]]) -> Itera
             if number == signal.SIGINT:
                 viewer.say(Line("Cancelling. Press Ctrl-C again to leave at once.", "yellow"))
         elif number == signal.SIGINT:
-            viewer.close()
+            viewer.leave(_InterruptedError("Left before the cancellation was recorded."))
             os._exit(Exit.CANCELLED)
 
     # Under `nohup`, a closed terminal is no reason to stop.

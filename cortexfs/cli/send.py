@@ -1,10 +1,8 @@
 """`cortexfs send`."""
 
-from pathlib import Path
-
 import click
 
-from cortexfs.cli.invocation import read_text
+from cortexfs.cli.invocation import current_folder, read_text
 from cortexfs.cli.running import Runner, runs
 from cortexfs.runtime.api import runs as api
 
@@ -29,5 +27,5 @@ def send(
 
     MESSAGE may be - for stdin. The reply goes to stdout, and progress to stderr.
     """
-    order = api.Send(read_text(message), str(Path.cwd()), agent, session, latest, files, **runner.terms)
+    order = api.Send(read_text(message), current_folder(), agent, session, latest, files, **runner.terms)
     runner.run(api.send, order)

@@ -1,5 +1,6 @@
 """Saving from the command line: the editor, the confirmation, and the draft that outlives a refusal."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -19,6 +20,7 @@ from cortexfs.config.problems import InvalidError
 from cortexfs.config.source import read_content, to_text
 from cortexfs.errors import CortexError
 from cortexfs.home.model import to_json
+from cortexfs.home.paths import Home
 
 
 def read_draft(file: Path) -> str:
@@ -43,6 +45,8 @@ def save(cli: Invocation, change: Change, *, yes: bool) -> None:
 
 
 def edit_in_editor(cli: Invocation, library: Library, ref: Ref, base: str | None, *, yes: bool) -> None:
+    if not (sys.stdin.isatty() or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+        raise CortexError("There is no terminal to open an editor in. Pass --file, or set $EDITOR.")
     original = _starter(ref) if base is None else catalog.as_text(catalog.content_of(library, ref))
     drafts = cli.home.root / "tmp" / "drafts"
     drafts.mkdir(parents=True, exist_ok=True)
@@ -55,15 +59,9 @@ def edit_in_editor(cli: Invocation, library: Library, ref: Ref, base: str | None
         if read_content(draft, draft.name) in (None, original.encode()):
             shutil.rmtree(draft.parent)
         else:
-            command = [
-                "cortexfs",
-                "template",
-                "edit",
-                str(ref),
-                "--file",
-                str(draft),
-                *(["--hash", base] if base else []),
-            ]
+            command = ["cortexfs", "template", "edit", str(ref), "--file", str(draft)]
+            command += ["--hash", base] if base else []
+            command += [] if cli.home == Home.locate() else ["--home", str(cli.home.root)]
             note(f"Your text is kept in {draft}\nWhen it is ready, save it with: {shlex.join(command)}")
         raise
     shutil.rmtree(draft.parent)

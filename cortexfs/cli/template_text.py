@@ -8,9 +8,10 @@ from cortexfs.authoring.edits import Saved
 from cortexfs.authoring.rehearsal import Rehearsal
 from cortexfs.authoring.usage import References
 from cortexfs.authoring.validation import Verdict
-from cortexfs.cli.output import echo, fields, note, one_line, table, usd
+from cortexfs.cli.output import echo, fields, note, one_line, table
 from cortexfs.config.definitions import Convergence, Template
 from cortexfs.config.problems import Problem
+from cortexfs.reports.phrases import usd
 
 _COLORS = {"error": "red", "warning": "yellow", "+": "green", "-": "red", "@": "cyan"}
 

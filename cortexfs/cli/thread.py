@@ -1,22 +1,40 @@
 """`cortexfs thread`."""
 
 import asyncio
-from pathlib import Path
 
 import click
 
 from cortexfs.cli import thread_text
 from cortexfs.cli.answer import show_delivered
 from cortexfs.cli.completion import runnable_names, thread_ids
-from cortexfs.cli.invocation import Invocation, invoked, read_text
+from cortexfs.cli.invocation import Invocation, current_folder, invoked, read_text
 from cortexfs.cli.output import note
 from cortexfs.cli.running import Runner, runs
 from cortexfs.cli.viewers import open_viewer
+from cortexfs.config.library import Config
+from cortexfs.config.source import Kind
+from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.runtime.api import threads as api
+from cortexfs.runtime.api.owner import overview
 from cortexfs.runtime.following import follow_thread
 from cortexfs.runtime.operations import ById, Nothing
 
 thread_id = click.argument("id", shell_complete=thread_ids)
+optional_id = click.argument("id", required=False, shell_complete=thread_ids)
+
+
+def _newest(cli: Invocation) -> str:
+    for row in cli.call(api.list_threads, api.Listing()):
+        if row.parent_id is None:
+            return row.id
+    raise NotFoundError("There is no recent thread. `cortexfs thread list --all` shows all.")
+
+
+def _only_live(cli: Invocation) -> str:
+    live = [row.id for row in cli.call(overview, Nothing()).threads if row.parent_id is None]
+    if len(live) != 1:
+        raise CortexError(f"Say which thread: {', '.join(live)}." if live else "No thread runs or waits.")
+    return live[0]
 
 
 @click.group()
@@ -34,7 +52,7 @@ def run(runner: Runner, template: str, message: str, worktree: bool) -> None:
 
     MESSAGE may be - for stdin. Exits 1 when the thread ends at a limit or without approval.
     """
-    order = api.RunThread(template, read_text(message), str(Path.cwd()), worktree, **runner.terms)
+    order = api.RunThread(template, read_text(message), current_folder(), worktree, **runner.terms)
     runner.run(api.run_thread, order)
 
 
@@ -79,36 +97,38 @@ def list_threads(cli: Invocation, everything: bool) -> None:
 
 
 @thread.command()
-@thread_id
+@optional_id
 @invoked
-def status(cli: Invocation, id: str) -> None:
-    """Show how a thread stands, and its steps."""
+def status(cli: Invocation, id: str | None) -> None:
+    """Show how a thread stands, and its steps. Default: the newest."""
+    id = _newest(cli) if id is None else id
     cli.show(cli.call(api.thread_status, api.ThreadQuery(id)), thread_text.print_status)
 
 
 @thread.command()
-@thread_id
+@optional_id
 @invoked
-def watch(cli: Invocation, id: str) -> None:
-    """Follow a thread to its end, and exit as it did.
+def watch(cli: Invocation, id: str | None) -> None:
+    """Follow a thread to its end, and exit as it did. Default: the newest.
 
     Ctrl-C stops watching, and the thread goes on.
     """
 
-    async def follow() -> None:
+    async def follow(id: str) -> None:
         async for events in follow_thread(cli.home, id):
             viewer.show(events)
 
     with open_viewer(json=cli.json, prompts=False) as viewer:
-        asyncio.run(follow())
+        asyncio.run(follow(_newest(cli) if id is None else id))
     raise SystemExit(viewer.result and viewer.result.exit_code)
 
 
 @thread.command()
-@thread_id
+@optional_id
 @invoked
-def cancel(cli: Invocation, id: str) -> None:
-    """Cancel a thread with all that it started."""
+def cancel(cli: Invocation, id: str | None) -> None:
+    """Cancel a thread with all that it started. ID may be left out when only one runs or waits."""
+    id = _only_live(cli) if id is None else id
     cli.show(cli.call(api.cancel_thread, ById(id)), lambda _: note(f"Cancelled {id}."))
 
 
@@ -125,10 +145,11 @@ def reply(cli: Invocation, id: str, text: str) -> None:
 
 
 @thread.command()
-@thread_id
+@optional_id
 @invoked
-def diff(cli: Invocation, id: str) -> None:
-    """Show what a thread changed in its workspace."""
+def diff(cli: Invocation, id: str | None) -> None:
+    """Show what a thread changed in its workspace. Default: the newest."""
+    id = _newest(cli) if id is None else id
     cli.show(cli.call(api.thread_diff, ById(id)), thread_text.print_diff)
 
 
@@ -156,6 +177,7 @@ def land(cli: Invocation, id: str) -> None:
 def agents(cli: Invocation) -> None:
     """List the agents that can be run."""
     cli.show(cli.call(api.list_agents, Nothing()), thread_text.print_agents)
+    _name_the_broken(cli, "agent")
 
 
 @thread.command()
@@ -163,3 +185,10 @@ def agents(cli: Invocation) -> None:
 def templates(cli: Invocation) -> None:
     """List the templates that can be run."""
     cli.show(cli.call(api.list_templates, Nothing()), thread_text.print_templates)
+    _name_the_broken(cli, "template")
+
+
+def _name_the_broken(cli: Invocation, kind: Kind) -> None:
+    library = Config(cli.home).current
+    if broken := [name for name in library.source.names(kind) if library.load(kind, name).value is None]:
+        note(f"Left out: {', '.join(broken)}. `cortexfs template validate` says why.", color="yellow")

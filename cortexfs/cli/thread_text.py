@@ -11,9 +11,8 @@ from cortexfs.cli.output import (
     one_line,
     print_patch,
     table,
-    usd,
 )
-from cortexfs.cli.progress import spend, verdict
+from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.reports.threads import StepView, ThreadRow, ThreadView
 from cortexfs.runtime.api.threads import AgentChoice, Changed, Diff, TemplateChoice
 

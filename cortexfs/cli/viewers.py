@@ -51,6 +51,10 @@ class Viewer(logging.Handler):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.leave(error)
+
+    def leave(self, error: BaseException | None) -> None:
+        """The command ends, with this error if any."""
         logging.getLogger().removeHandler(self)
         self.close()
 
@@ -101,10 +105,12 @@ class JsonViewer(Viewer):
         self._so_far: Told = {}
         """The first event, with the `seq` of the latest."""
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        super().__exit__(kind, error, trace)
-        if isinstance(error, CortexError) and not self.result:
-            click.echo(to_json(_failure(error, self._so_far)))
+    def leave(self, error: BaseException | None) -> None:
+        super().leave(error)
+        if isinstance(error, Exception) and not self.result:
+            cause = error if isinstance(error, CortexError) else CortexError(str(error) or repr(error))
+            with _if_still_read(sys.stdout):
+                click.echo(to_json(_failure(cause, self._so_far)))
 
     def show(self, events: Sequence[Told]) -> None:
         super().show(events)
@@ -127,7 +133,9 @@ def _failure(error: CortexError, so_far: Told) -> Told:
         "stopReason": error.reason,
         "exitCode": error.exit_code,
         "text": "",
-        "error": str(error),
+        "error": safe(str(error)),
+        "note": "",
+        "gaps": [],
         "recording": recording,
         "accounting": None if so_far else Totals().accounting(),
     }

@@ -216,3 +216,8 @@ def test_in_a_terminal_a_refused_text_can_be_edited_again(cortexfs, home, tmp_pa
         terminal.expect("Saved agent/new.")
         terminal.expect(pexpect.EOF)
     assert Config(home).current.agent("new")
+
+
+def test_a_prompts_copy_is_put_where_agents_look_for_it(cortexfs, home):
+    cortexfs("template", "copy", "prompt/directives/coder.md", "mine.md")
+    assert (home.prompts / "directives" / "mine.md").exists()

@@ -1,5 +1,6 @@
 """A mistake in the set-up or the command gets one clear error, before any model is called."""
 
+import json
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ def refusal(cortexfs, model, *args):
     assert done.stdout == ""
     assert done.stderr.count("Error:") == 1
     assert model.requests == []
-    assert cortexfs.json("session", "list") == []
+    assert list(cortexfs.home.sessions.glob("*")) == []
     return done.stderr
 
 
@@ -65,6 +66,12 @@ def test_a_malformed_definition(cortexfs, model):
         (("thread", "run", "coder-reveiw", "x"), "coder-review"),
         (("thread", "status", "thr_00000000"), "no thread"),
         (("thread", "watch", "nonsense"), "nonsense"),
+        (("thread", "status"), "no recent thread"),
+        (("thread", "cancel"), "No thread runs"),
+        (("thred", "list"), "Did you mean 'thread'"),
+        (("send", "- a list"), "Put `--` before"),
+        (("send", "hi", "--home", ""), "--home is empty"),
+        (("template", "edit", "main"), "no terminal"),
         (("thread", "resume", "thr_00000000"), "no thread"),
     ],
     ids=ascii,
@@ -77,6 +84,20 @@ def test_a_run_that_cannot_start_still_ends_with_a_result(cortexfs, model):
     (result,) = cortexfs.events("send", "hi", "--profile", "gone", code=2)
     assert (result["type"], result["status"], result["exitCode"]) == ("result", "failed", 2)
     assert result["accounting"]["calls"] == 0
+
+
+def test_a_deleted_directory(cortexfs, model, workspace):
+    assert "directory was deleted" in cortexfs("send", "hi", code=2, preexec_fn=workspace.rmdir).stderr
+
+
+def test_a_bug_is_a_failure_and_not_a_run_without_approval(cortexfs, model):
+    code = (
+        "import asyncio; from cortexfs.cli.main import main; asyncio.run = lambda run: run.close() or 1 / 0"
+    )
+    command = [sys.executable, "-c", f"{code}; main()", "send", "hi", "--format", "json"]
+    done = subprocess.run(command, cwd=cortexfs.workspace, capture_output=True, text=True)
+    assert done.returncode == json.loads(done.stdout)["exitCode"] == 2
+    assert "ZeroDivisionError" in done.stderr
 
 
 def test_files_saved_on_windows_give_the_same_requests(cortexfs, model, home):

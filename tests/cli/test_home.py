@@ -1,5 +1,6 @@
 """`init`, `doctor` and `demo`."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -21,6 +22,31 @@ def test_init_creates_the_home_once_and_finds_a_key_later(cortexfs, tmp_path):
     again = cortexfs.json("init", "--home", chosen, env={"ANTHROPIC_API_KEY": "not-a-real-key"})
     assert not again["created"]
     assert again["defaultProfile"]
+
+
+def test_init_takes_over_another_home_and_never_writes_to_it(cortexfs, model_server, tmp_path):
+    old = tmp_path / "old home"
+    (old / "config").mkdir(parents=True)
+    template = {"agents": ["mine"], "entryAgent": "mine", "maxTotalSteps": 1}
+    template["hooks"] = {"onStart": {"command": "touch hooked"}}
+    files = {
+        "profiles.json": {"defaultProfile": "old", "profiles": {"old": model_server.profile()}},
+        "thread-templates.json": {
+            "agents": {"mine": {"name": "mine", "directive": "Be brief."}},
+            "templates": {"job": template},
+        },
+    }
+    for name, content in files.items():
+        (old / "config" / name).write_text(json.dumps(content))
+    assert "overlap" in cortexfs("init", "--from", old, "--home", old, code=2).stderr
+    outcome = cortexfs.json("init", "--from", old)
+    assert (outcome["created"], outcome["defaultProfile"]) == (True, "old")
+    assert "config/thread-templates/templates/job.json" in outcome["adoption"]["taken"]
+    assert sorted(path.name for path in old.rglob("*")) == ["config", *files]
+    model_server.script("Done.")
+    cortexfs("thread", "run", "job", "do it")
+    assert "Be brief." in model_server.requests[0].text
+    assert not (cortexfs.home.root / "hooked").exists()
 
 
 def test_doctor_names_each_fault_and_calls_no_model(cortexfs, model):

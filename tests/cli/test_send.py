@@ -1,14 +1,16 @@
 """`send`: its output, events and exit codes."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from tests.support.cli import json_lines
+from tests.support.cli import json_lines, wait_until
 from tests.support.model_server import Call, Reply
 
 HANG = Reply("partial", broken="hang")
@@ -60,6 +62,14 @@ def test_a_reply_cannot_steer_the_terminal(cortexfs, model):
     assert cortexfs.events("send", "hi")[-1]["text"] == text
 
 
+def test_neither_the_locale_nor_closed_streams_fail_a_run(cortexfs, model):
+    model.respond("café 中")
+    options = {"env": {"PYTHONIOENCODING": "latin-1"}, "encoding": "latin-1"}
+    done = cortexfs("send", "--", "- a list", preexec_fn=lambda: (os.close(0), os.close(2)), **options)
+    assert done.stdout == "café \\u4e2d\n"
+    assert "- a list" in model.requests[0].prompt
+
+
 def test_a_timeout_exits_3(cortexfs, model):
     model.respond(HANG)
     assert cortexfs.events("send", "hi", "--timeout", "0.5", code=3)[-1]["stopReason"] == "timeout"
@@ -80,6 +90,13 @@ def test_with_nobody_to_ask_a_permission_exits_4(cortexfs, model, tmp_path):
     model.script(Call("Write", {"file_path": str(tmp_path / "outside.txt"), "content": "x"}))
     assert cortexfs.events("send", "hi", code=4)[-1]["stopReason"] == "needs_person"
     assert not (tmp_path / "outside.txt").exists()
+
+
+def test_a_refused_question_is_not_shown_as_waiting(cortexfs, model, tmp_path):
+    model.script(Call("Write", {"file_path": str(tmp_path / "outside.txt"), "content": "x"}))
+    said = cortexfs("send", "hi", code=4).stderr
+    assert "nobody can be asked" in said
+    assert "cortexfs answer" not in said
 
 
 def test_a_record_that_cannot_grow_exits_5(cortexfs, model):
@@ -103,6 +120,21 @@ def test_a_signal_cancels_the_run_and_exits_130(cortexfs, model, number):
     assert cortexfs.json("status") == {"owner": None}
 
 
+def test_a_second_ctrl_c_leaves_at_once_and_no_process_behind(cortexfs, model, workspace):
+    model.script(Call("Bash", {"command": "trap '' TERM; touch started; while :; do sleep 0.1; done"}))
+    cortexfs.write("config/settings.json", {"controlProfile": "full_access"})
+    process = cortexfs.start("send", "hi", "--format", "json")
+    wait_until((workspace / "started").exists)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    wait_until(lambda: "Ctrl-C again" in process.stderr.readline())
+    process.send_signal(signal.SIGINT)
+    result = json_lines(process.communicate()[0])[-1]
+    assert (process.returncode, result["type"], result["status"]) == (130, "result", "cancelled")
+    wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
+    assert cortexfs.json("thread", "status", result["threadId"])["status"] in ("cancelled", "failed")
+
+
 def test_a_run_outlives_the_reader_of_its_events(cortexfs, model):
     model.script(Reply("Done.", delay=0.5))
     process = cortexfs.start("send", "hi", "--format", "json")
@@ -120,7 +152,7 @@ def test_a_second_command_is_refused_but_can_read_and_cancel(cortexfs, model):
     assert str(first.pid) in refusal
     assert "cortexfs serve" in refusal
     (row,) = cortexfs.json("thread", "list")
-    cortexfs("thread", "cancel", row["id"])
+    assert cortexfs.json("thread", "cancel") == {"id": row["id"]}
     assert first.wait() == 130
 
 

@@ -135,6 +135,40 @@ def test_a_command_whose_server_ends_says_so_and_can_resume(cortexfs, model, num
     assert cortexfs("thread", "resume", thread).stdout == "Done.\n"
 
 
+def interrupt_while_the_server_is_stuck(cortexfs, model, server):
+    model.respond(Reply("Hm", broken="hang"))
+    server.process.send_signal(signal.SIGSTOP)
+    sending = cortexfs.start("send", "hi", "--format", "json")
+    wait_until(psutil.Process(sending.pid).net_connections)
+    sending.send_signal(signal.SIGINT)
+    assert "Ctrl-C again" in sending.stderr.readline()
+    return sending
+
+
+def test_ctrl_c_cancels_a_run_that_the_server_has_yet_to_start(cortexfs, model):
+    server = cortexfs.serve()
+    sending = interrupt_while_the_server_is_stuck(cortexfs, model, server)
+    server.process.send_signal(signal.SIGCONT)
+    assert sending.wait() == 130
+    assert [row["status"] for row in server.get("/v1/threads?all=true")] == ["cancelled"]
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_server(cortexfs, model):
+    sending = interrupt_while_the_server_is_stuck(cortexfs, model, cortexfs.serve())
+    sending.send_signal(signal.SIGINT)
+    assert "Left before" in json.loads(sending.communicate()[0])["error"]
+    assert sending.returncode == 130
+
+
+def test_cancel_does_not_guess_between_threads(cortexfs, model):
+    model.respond(Reply("Hm", broken="hang"))
+    server = cortexfs.serve()
+    threads = [cortexfs.events("send", "hi", "--detach")[0]["threadId"] for _ in range(2)]
+    refusal = cortexfs("thread", "cancel", code=2).stderr
+    assert all(thread in refusal for thread in threads)
+    assert [row["status"] for row in server.get("/v1/threads")] == ["running"] * 2
+
+
 def test_the_api_starts_a_thread_and_its_stream_resumes(cortexfs, model, workspace):
     model.script("Made.", "[APPROVED]")
     server = cortexfs.serve()

@@ -46,7 +46,10 @@ def test_after_a_kill_the_thread_resumes_at_its_step(cortexfs, model):
     process.kill()
     process.wait()
     assert cortexfs.json("thread", "status", thread)["stopReason"] == "interrupted"
-    assert cortexfs.events("thread", "resume", thread)[-1]["stopReason"] == "converged"
+    said = cortexfs("thread", "resume", thread).stderr
+    assert "Step 2: reviewer, continued" in said
+    assert "approved (converged)" in said
+    assert "in this run" in said
     assert len(model.requests) == 3
 
 
@@ -89,7 +92,10 @@ def test_agents_and_templates_are_listed(cortexfs):
     agents = [agent["name"] for agent in cortexfs.json("thread", "agents")]
     assert "main" in agents
     assert "private" not in agents
-    assert "coder, reviewer" in cortexfs("thread", "templates").stdout
+    cortexfs.define("templates", "torn", {"agents": ["nobody"]})
+    listed = cortexfs("thread", "templates")
+    assert "coder, reviewer" in listed.stdout
+    assert "Left out: torn." in listed.stderr
 
 
 def test_the_shell_completes_commands_names_and_ids(cortexfs, model):

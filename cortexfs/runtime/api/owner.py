@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cortexfs.home.lock import OwnerKind, read_owner
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
-from cortexfs.reports.threads import ThreadRow, list_threads
+from cortexfs.reports.threads import ThreadRow, active_threads
 from cortexfs.runtime.api.questions import OpenQuestion, list_questions
 from cortexfs.runtime.operations import Nothing, direct, owned
 from cortexfs.workspaces.refs import Workspaces
@@ -53,7 +53,7 @@ def overview(home: Home, request: Nothing) -> Overview:
     workspaces = Workspaces(home)
     return Overview(
         str(home.root),
-        [row for row in list_threads(home, everything=True) if row.status in ("running", "waiting")],
+        active_threads(home),
         list_questions.function(home, request),
         [str(path) for each in workspaces.known().values() if (path := workspaces.find(each.ref))],
     )
