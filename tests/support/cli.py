@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from cortexfs.config.defaults import copy_defaults
+from cortexfs.home.create import ensure_home
+from cortexfs.home.paths import Home
 
 COMMAND = str(Path(sys.executable).with_name("cortexfs"))
 
@@ -59,11 +64,18 @@ class Server:
         return body
 
 
+def _without_profiles(home):
+    """They depend on the environment of the test that comes first."""
+    copy_defaults(home)
+    (home.config / "profiles.json").unlink(missing_ok=True)
+
+
 class Cortexfs:
-    def __init__(self, home, workspace, command=COMMAND):
+    def __init__(self, home, workspace, command=COMMAND, stock=None):
         self.home = home
         self.workspace = workspace
         self.command = command
+        self._stock = stock
         self._started = []
 
     def start(self, *args, cwd=None, env=None, **options):
@@ -96,7 +108,10 @@ class Cortexfs:
 
     def write(self, path, content):
         """Write text, or a value as JSON, to a path in the Home, which is created first if need be."""
-        if not self.home.marker.exists():
+        if self._stock and not self.home.root.exists():
+            ensure_home(self._stock, _without_profiles)
+            shutil.copytree(self._stock.root, self.home.root)
+        elif not self.home.marker.exists():
             self("init")
         file = self.home.root / path
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -131,8 +146,9 @@ class Cortexfs:
 
 
 @pytest.fixture
-def cortexfs(home, workspace):
+def cortexfs(home, workspace, tmp_path_factory):
     """Call it to run the command in the workspace: `cortexfs("send", "hello", code=0)`."""
-    driver = Cortexfs(home, workspace)
+    # Copying a new Home takes a twentieth of the time that creating one does.
+    driver = Cortexfs(home, workspace, stock=Home(tmp_path_factory.getbasetemp() / "stock-home"))
     yield driver
     driver.close()
