@@ -79,6 +79,14 @@ def test_cancel_asks_first(page, server, model_server, workspace):
     expect(status(page)).to_have_text("cancelled")
 
 
+def test_a_failed_thread_is_resumed(page, server, model_server, workspace):
+    model_server.script("Made.", Reply("no such model", status=404), "[APPROVED]")
+    page.goto(f"/#/threads/{finish(server, start(server, workspace))['threadId']}")
+    press(page, "Resume")
+    expect(status(page)).to_have_text("approved")
+    assert len(model_server.requests) == 3
+
+
 def test_a_gate_is_sent_back_and_then_approved(page, cortexfs, server, model_server, workspace):
     gate = {"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}
     template = {"agents": ["main"], "entryAgent": "main", "maxTotalSteps": 5, "transitions": [gate]}
@@ -153,6 +161,36 @@ def test_a_task_tree_and_its_managers_checkpoints(page, server, home):
     page.get_by_role("link", name="Build it").click()
     page.get_by_text("A checkpoint").click()
     expect(page.locator("pre .added").last).to_have_text("+The plan")
+
+
+def test_a_task_is_approved_unblocked_resumed_and_paused(page, server, model_server, workspace):
+    model_server.respond(HANG)
+    fields = {"project": "app", "text": "Build it", "doneWhen": "it works", "template": "main"}
+    task = server.post(
+        "/v1/tasks", fields | {"paused": True, "approvalNeeded": True, "workspace": str(workspace)}
+    )
+    server.post(f"/v1/tasks/{task['id']}/state", {"action": "block", "note": "not yet"})
+    page.goto(f"/#/tasks/app/{task['id']}")
+    for name in ("Approve", "Unblock", "Resume", "Pause"):
+        press(page, name)
+        expect(page.get_by_role("button", name=name, exact=True)).to_have_count(0)
+        if name == "Resume":
+            model_server.wait_for(1)
+    assert server.get(f"/v1/tasks/{task['id']}")["paused"]
+
+
+def test_a_copy_takes_the_edited_text_and_replaces_nothing(page, home):
+    agents = home.definitions / "agents"
+    before = {file: file.read_text() for file in agents.iterdir()}
+    edit(page, "agent", "reviewer", "for correctness", "for speed")
+    page.get_by_label("A new name").fill("coder")
+    press(page, "Save as a copy")
+    expect(page.get_by_role("alert")).to_contain_text("already exists")
+    page.get_by_label("A new name").fill("quick")
+    press(page, "Save as a copy")
+    expect(page.get_by_role("heading", name="agent quick")).to_be_visible()
+    assert "for speed" in json.loads((agents / "quick.json").read_text())["description"]
+    assert {file: file.read_text() for file in before} == before
 
 
 def test_an_invalid_template_is_marked_explained_and_mended(page, cortexfs):
