@@ -13,7 +13,7 @@ import msgspec
 
 from cortexfs.config.profiles import Price, Profile
 from cortexfs.errors import CortexError
-from cortexfs.home.files import replace_file
+from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.providers.prices import Rates
@@ -96,7 +96,7 @@ class Catalog:
 
     def _save(self) -> None:
         try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self._file.parent)
             replace_file(self._file, msgspec.json.encode(self._listings), durable=False)
         except OSError as error:
             logger.warning("Cannot keep the price cache %s: %s", self._file, error.strerror)

@@ -155,8 +155,8 @@ class Processes:
         _check(command[0], cwd, environment)
         watched, lifeline = os.pipe()
         child = Child(lifeline, on_output)
-        try:
-            await asyncio.get_running_loop().subprocess_exec(
+        spawning = asyncio.ensure_future(
+            asyncio.get_running_loop().subprocess_exec(
                 lambda: child,
                 *GUARD,
                 str(watched),
@@ -166,13 +166,20 @@ class Processes:
                 pass_fds=(watched,),
                 start_new_session=True,
             )
-        except BaseException as error:
+        )
+        spawning.add_done_callback(lambda _: os.close(watched))
+        try:
+            # Cancelled at this point, asyncio would kill the guard and so set its command free.
+            await asyncio.shield(spawning)
+        except asyncio.CancelledError:
             child.release()
-            if isinstance(error, OSError | ValueError):
-                raise CortexError(f"Cannot start {command[0]}: {error}") from error
+            await asyncio.wait([spawning])
+            if not spawning.exception():
+                await child.stop()
             raise
-        finally:
-            os.close(watched)
+        except (OSError, ValueError) as error:
+            child.release()
+            raise CortexError(f"Cannot start {command[0]}: {error}") from error
         self._children.setdefault(owner, set()).add(child)
         child.ended.add_done_callback(lambda _: self._forget(owner, child))
         return child
