@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError
+from jsonschema import Draft202012Validator, ValidationError, validators
 
 from cortexfs.config.problems import FieldPath, closest, field_hint, suggestion
 from cortexfs.config.schemas import schema_of
@@ -22,8 +22,15 @@ _WORDS = {
 }
 
 
+# JSON Schema takes 3.0 for an integer, which the typed conversion does not.
+_Validator = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int),
+)
+
+
 def explain(data: object, shape: type) -> list[tuple[FieldPath, str]]:
-    errors = islice(Draft202012Validator(schema_of(shape)).iter_errors(data), 100)  # type: ignore[arg-type]
+    errors = islice(_Validator(schema_of(shape)).iter_errors(data), 100)
     return list(dict.fromkeys(finding for error in errors for finding in _describe(error)))
 
 

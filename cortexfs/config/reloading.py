@@ -1,6 +1,7 @@
 """Hot reload: switch to the edited files, say what changed or broke, and commit what is good."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 from cortexfs.config.library import Config, Library, Loaded, problems_of
 from cortexfs.config.problems import Problem, errors_in
 from cortexfs.config.prompts import prompt_problems
+from cortexfs.config.source import PROFILES, SETTINGS
 from cortexfs.config.watching import Watcher, scan
 from cortexfs.home.history import History
 from cortexfs.home.model import Shape
 
 _MAX_NAMED = 5
+_CREDENTIAL_FILES = (PROFILES, SETTINGS)
 
 
 class Reload(Shape, frozen=True):
@@ -22,10 +25,15 @@ class Reload(Shape, frozen=True):
     refused: tuple[str, ...]
     """Edits that broke something. What they broke keeps its last good version."""
     problems: tuple[Problem, ...]
+    removed: tuple[str, ...] = ()
+    """Those of `loaded` that were deleted."""
 
     @property
     def text(self) -> str:
-        lines = [f"Reloaded {_listed(self.loaded)}."] if self.loaded else []
+        present = [path for path in self.loaded if path not in self.removed]
+        lines = [f"Reloaded {_listed(present)}."] if present else []
+        if self.removed:
+            lines.append(f"Removed {_listed(self.removed)}.")
         if self.refused:
             lines.append(
                 f"The edit to {_listed(self.refused)} has errors; the last good version stays in use."
@@ -40,9 +48,11 @@ OnReload = Callable[[Reload], Awaitable[None] | None]
 async def keep_current(config: Config, on_reload: OnReload, *, resident: bool) -> None:
     home = config.home
     start = await asyncio.to_thread(scan, home)
-    if resident:
-        await asyncio.to_thread(config.current.load_all)
     held: set[str] = set()
+    if resident:
+        # This loads everything. Git has yet to learn of the edits that were made while no owner ran.
+        sound, held = await asyncio.to_thread(judge, config.current, start.files)
+        await _commit(config.current, sound.loaded, "Keep the edits that were made by hand")
 
     async def reload(changed: Collection[str]) -> None:
         nonlocal held
@@ -53,7 +63,8 @@ async def keep_current(config: Config, on_reload: OnReload, *, resident: bool) -
             held = {*held, *changed}
             problem = Problem("error", str(error.filename), f"cannot be read: {error.strerror}")
             notice = Reload((), tuple(sorted(changed)), (problem,))
-        await _commit(library, notice.loaded, f"Edit {_listed(notice.loaded)}")
+        verb = "Delete" if notice.removed == notice.loaded else "Edit"
+        await _commit(library, notice.loaded, f"{verb} {_listed(notice.loaded)}")
         if (pending := on_reload(notice)) is not None:
             await pending
 
@@ -79,9 +90,9 @@ def judge(library: Library, changed: Collection[str], held: Collection[str] = ()
         )
         problems += found if path in changed else []
         broken |= {path} if errors_in(found) else set()
-    return Reload(
-        tuple(sorted(edited - broken)), tuple(sorted(broken.intersection(changed))), tuple(problems)
-    ), broken
+    loaded = tuple(sorted(edited - broken))
+    removed = tuple(path for path in loaded if not os.path.lexists(library.source.home.root / path))
+    return Reload(loaded, tuple(sorted(broken.intersection(changed))), tuple(problems), removed), broken
 
 
 def _to_blame(loaded: Loaded[Any], edited: set[str]) -> set[str]:
@@ -95,9 +106,17 @@ def _to_blame(loaded: Loaded[Any], edited: set[str]) -> set[str]:
 
 
 async def _commit(library: Library, paths: Collection[str], message: str) -> None:
-    home = library.source.home
-    if shared := [home.root / path for path in paths if not path.endswith(".local.json")]:
-        await History(home, library.holds_secret).commit(shared, message)
+    """A file that was saved again since it was judged waits for its own reload."""
+    source = library.source
+
+    def holds_secret(data: bytes) -> bool:
+        # A save may still land while Git works, with a credential that this library has not seen.
+        newer = [path for path in _CREDENTIAL_FILES if source.without([path]).read(path) != source.read(path)]
+        return library.holds_secret(data) or (bool(newer) and library.after(newer).holds_secret(data))
+
+    stale = await asyncio.to_thread(source.outdated)
+    if shared := [path for path in paths if path not in stale and not path.endswith(".local.json")]:
+        await History(source.home, holds_secret).commit([source.home.root / path for path in shared], message)
 
 
 def _listed(paths: Collection[str]) -> str:

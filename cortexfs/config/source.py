@@ -75,7 +75,7 @@ def to_text(content: bytes | Problem, shown: str) -> str:
     if len(content) > MAX_FILE_BYTES:
         raise InvalidError(too_large(shown))
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
+        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InvalidError(Problem("error", shown, "this is not UTF-8; save it as UTF-8", line)) from None

@@ -12,6 +12,8 @@ from cortexfs.config.library import Config
 from cortexfs.config.source import PROFILES, SETTINGS, path_of
 from cortexfs.errors import NotFoundError
 from cortexfs.home.create import ensure_home
+from cortexfs.home.history import History
+from tests.support.cli import wait_until
 
 MAIN = path_of("agent", "main")
 
@@ -153,3 +155,48 @@ async def test_a_credential_is_loaded_but_never_committed(files, watched):
     assert "move it to the .local.json file" in (await watched.notice()).text
     assert watched.library.secret_values == {"not-a-real-token-123"}
     assert "not-a-real-token" not in watched.git("log", "-p")
+
+
+async def test_a_deleted_file_is_announced_and_committed_as_such(files, watched):
+    path = path_of("template", "coder-review")
+    (files.home.root / path).unlink()
+
+    assert (await watched.notice()).text == f"Removed {path}."
+    assert watched.git("log", "-1", "--format=%s") == f"Delete {path}\n"
+
+
+async def test_good_edits_made_while_nothing_ran_are_committed_when_a_server_starts(files):
+    ensure_home(files.home, copy_defaults)
+    broken = path_of("agent", "coder")
+    files.write(MAIN, {"name": "main", "description": "edited overnight"})
+    files.write(broken, "{broken")
+    watched = Watched(files.home)
+
+    await asyncio.to_thread(wait_until, lambda: "overnight" in watched.git("show", f"HEAD:{MAIN}"))
+    watched.task.cancel()
+    await asyncio.wait([watched.task])
+
+    assert "{broken" not in watched.git("show", f"HEAD:{broken}")
+    assert watched.notices.empty()
+
+
+async def test_a_decimal_point_in_a_count_is_named_in_plain_words(files, watched):
+    files.write(SETTINGS, {"cortex": {"maxConcurrentTasks": 3.0}})
+
+    assert "must be a whole number" in (await watched.notice()).text
+
+
+async def test_a_credential_saved_during_a_commit_stays_out_of_it(files, watched, monkeypatch):
+    commit = History.commit
+    secret = {"defaultProfile": "a", "profiles": {"a": {"extraEnv": {"API_TOKEN": "saved-just-too-late"}}}}
+
+    async def after_another_save(history, paths, message):
+        monkeypatch.setattr(History, "commit", commit)
+        files.write(PROFILES, secret)
+        return await commit(history, paths, message)
+
+    monkeypatch.setattr(History, "commit", after_another_save)
+    files.write(PROFILES, {"defaultProfile": "a", "profiles": {"a": {}}})
+    await watched.notice()
+
+    assert "saved-just-too-late" not in watched.git("log", "-p")
