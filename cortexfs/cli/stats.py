@@ -180,9 +180,7 @@ def _say_rest(count: int, limit: int | None, what: str) -> None:
 
 def _comparison(found: Comparison) -> None:
     a, b = (_column(side) for side in (found.a, found.b))
-    table(
-        ["", found.a.run_id, found.b.run_id], ([name, a[name], b[name]] for name in a if a[name] or b[name])
-    )
+    table(["", "first", "second"], ([name, a[name], b[name]] for name in a if a[name] or b[name]))
     if found.a.known_usd and not (found.a.accounting.unknown_calls or found.b.accounting.unknown_calls):
         echo(f"\nThe second run cost {found.b.known_usd / found.a.known_usd - 1:+.0%} against the first.")
     echo()
@@ -202,6 +200,7 @@ def _column(found: RunStats) -> dict[str, object]:
         ("Calls", "Tokens in", "Tokens cached", "Tokens out"), _counts(found.accounting), strict=True
     )
     return {
+        "Run": found.run_id,
         **_outline(found),
         "Steps": len(found.by_step),
         **dict(counts),

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import os
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 
+from cortexfs.delegation.state import Delegations
 from cortexfs.home.files import replace_file
 from cortexfs.home.lock import identity
 from cortexfs.home.model import Model, to_json
@@ -38,6 +40,11 @@ PAUSE = 1.0
 """The least time in seconds between two updates of a busy tree's views."""
 PAUSE_PER_SECOND_SPENT = 30
 """The pause grows with the work, so that views take a fixed share of the time however large the tree."""
+LATE = 60
+"""A row appended this many seconds after its tree was last active is out of order."""
+MISPLACED_ROWS = 100
+LONG_QUEUE = 100
+"""In a longer queue, a child gets its views only when it starts or ends."""
 TRANSCRIPT = "transcript.md"
 
 _log = logging.getLogger(__name__)
@@ -88,7 +95,11 @@ class Projector:
         rows = {summary.key: summary.size for summary in indexed(self._home)}
         found = verified_summaries(self._home)
         behind = {summary.key for summary in found if rows.pop(summary.key, None) != summary.size}
-        if behind or any(rows.values()) or not Index(self._home).exists():
+        # A merge appends old trees at the log's newest end, where each list would have to read past them.
+        misplaced = sum(
+            each.indexed_at.timestamp() > each.recency + LATE for each in found if each.indexed_at
+        )
+        if behind or any(rows.values()) or misplaced > MISPLACED_ROWS or not Index(self._home).exists():
             write_index(self._home, found)
         return [
             each.key
@@ -100,8 +111,12 @@ class Projector:
     def _update(self, tree: LiveTree) -> None:
         del self._timers[tree.key]
         began = time.monotonic()
+        queued = {
+            each.created.session for each in tree.state(Delegations).active.values() if not each.started_at
+        }
         try:
-            write_views(self._home, tree, self._presence, reflected(tree))
+            later = queued if len(queued) > LONG_QUEUE else ()
+            write_views(self._home, tree, self._presence, reflected(tree), later)
         except OSError as error:
             _log.warning("The views of %s could not be written, and will be later: %s", tree.key, error)
         self._pauses[tree.key] = max(PAUSE, PAUSE_PER_SECOND_SPENT * (time.monotonic() - began))
@@ -117,8 +132,10 @@ def reflected(tree: Tree) -> int:
     return offset if offset <= tree.size else 0
 
 
-def write_views(home: Home, tree: Tree, presence: Presence, since: int = 0) -> None:
-    """Write the views that the lines from offset `since` on have changed."""
+def write_views(
+    home: Home, tree: Tree, presence: Presence, since: int = 0, later: Collection[str] = ()
+) -> None:
+    """Write the views that the lines from offset `since` on have changed, but not those of `later`."""
     sessions, activity = tree.state(Sessions).sessions, tree.state(Activity)
     if since == tree.size or tree.root not in sessions:
         return
@@ -130,13 +147,13 @@ def write_views(home: Home, tree: Tree, presence: Presence, since: int = 0) -> N
             changed.add(ancestor)
             ancestor = sessions[ancestor].parent
     views = SessionViews(tree, presence)
-    for id in changed - {tree.root}:
+    for id in changed.difference(later, [tree.root]):
         _write_json(tree.folder / f"{id}.json", views.session(id))
     for thread in tree.state(Threads):
         if not thread.ending or activity.threads.get(thread.id, 0) >= since:
             _write_json(tree.folder / f"{thread.id}.json", thread_view(tree, thread, presence))
     for id, offset in activity.inboxes.items():
-        if offset >= since:
+        if offset >= since and id not in later:
             _write_inbox(home, tree, id)
     replace_file(tree.folder / TRANSCRIPT, transcript(tree), durable=False, mode=0o400)
     _write_json(tree.folder / f"{tree.root}.json", views.session(tree.root))

@@ -1,10 +1,13 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cortexfs.home.paths import Home
 from cortexfs.reports.index import Index
+from cortexfs.reports.summaries import Summary, add_to_index
+from cortexfs.reports.views import Projector
 
 
 def row(key, padding=0):
@@ -38,6 +41,18 @@ def test_a_row_after_a_torn_one_is_whole(home):
         log.write(b'{"ke')
     index.add(row("b"), [])
     assert [key for key, _ in index.rows()] == ["b", "a"]
+
+
+def test_old_trees_that_a_merge_appended_are_put_in_order(home):
+    long_ago = datetime(2020, 1, 1, tzinfo=UTC)
+    keys = [f"ses_{number:012}" for number in range(200)]
+    for key in keys:
+        (home.sessions / key).mkdir(parents=True)
+        (home.sessions / key / "journal.jsonl").write_text("x")
+    Index(home).replace([], [])
+    add_to_index(home, *(Summary(key, 1, long_ago - timedelta(days=age)) for age, key in enumerate(keys)))
+    assert Projector(home).survey() == []
+    assert [key for key, _ in Index(home).rows()] == keys
 
 
 def test_a_name_leads_to_every_tree_that_has_it(home):

@@ -200,3 +200,4 @@ def test_the_server_reads_and_deletes_sessions(pair, model_server):
     pair("session", "cancel", busy)
     assert [row["status"] for row in server.get("/v1/sessions")] == ["cancelled"]
     assert server.get("/v1/stats?since=2020-01-01T00:00:00Z")["accounting"]["calls"] == 2
+    assert server.request("GET", "/v1/stats?since=0001-01-01T00:00:00")[0] == 400

@@ -1,6 +1,9 @@
 """Tokens and cost."""
 
 from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta
 
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
@@ -10,7 +13,7 @@ from cortexfs.runtime.operations import ById, direct
 
 
 class Period(Model, frozen=True):
-    since: datetime | None = None
+    since: Annotated[datetime, Meta(tz=True)] | None = None
 
 
 class Pair(Model, frozen=True):
