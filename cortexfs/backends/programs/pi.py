@@ -27,6 +27,7 @@ from cortexfs.backends.programs.driver import (
 from cortexfs.backends.programs.events import Spend
 from cortexfs.backends.programs.meter import dollars
 from cortexfs.backends.programs.paths import readings
+from cortexfs.backends.programs.watch import CUT_SHORT
 from cortexfs.backends.support import wire_of
 from cortexfs.errors import ModelUnavailableError
 from cortexfs.providers.faults import Fault
@@ -132,7 +133,7 @@ class Pi(Driver):
             self._fault = worded_fault(reply.get("errorMessage") or stop)
             return
         if stop == "length":
-            self._fault = Fault("rejected", "the reply was cut off at the output limit")
+            self._fault = CUT_SHORT
         for block in reply["content"]:
             match block:
                 case {"type": "text", "text": text}:

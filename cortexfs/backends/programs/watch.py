@@ -11,6 +11,9 @@ from cortexfs.providers.attempt import Call, Outcome
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.faults import Fault
 
+CUT_SHORT = Fault("rejected", "the reply was cut off at the output limit")
+_UNFINISHED = {"length": CUT_SHORT, "refusal": Fault("rejected", "the provider refused to finish the reply")}
+
 
 def error_for(profile: Profile, fault: Fault) -> CortexError:
     message = f"The profile {profile.name!r} ({TITLES[profile.backend]}) failed: {fault.message}"
@@ -32,6 +35,7 @@ class Watch:
         self._turn, self._catalog, self._errands = turn, catalog, errands
         self._fault: Fault | None = None
         self._failures = 0
+        self._unfinished: Fault | None = None
 
     def admit(self, call: Call) -> None:
         if self._errands.halted.done():
@@ -46,6 +50,7 @@ class Watch:
         """A program's own retries would hide a limit from the fallbacks and the visible wait."""
         if outcome.event.status == "cancelled":
             return
+        self._unfinished = _UNFINISHED.get(outcome.reply.stop or "")
         self._fault = fault = outcome.fault
         self._failures = self._failures + 1 if fault else 0
         if fault is None:
@@ -61,4 +66,4 @@ class Watch:
         """Why the turn failed, if it did. A program may take a reply that broke off for a finished one."""
         if self._fault and (reported or self._fault.kind == "transient"):
             return self._fault
-        return reported
+        return reported or self._unfinished

@@ -127,9 +127,10 @@ def test_a_rate_limit_is_waited_out_and_no_work_is_repeated(seat, cortexfs, mode
     assert (workspace / "count").read_text() == "once\n"
 
 
-def test_a_reply_that_breaks_off_is_never_taken_as_finished(seat, cortexfs, model_server):
+@pytest.mark.parametrize("how", [{"broken": "end"}, {"truncated": True}], ids=["broken", "at the limit"])
+def test_a_reply_that_breaks_off_is_never_taken_as_finished(seat, cortexfs, model_server, how):
     cortexfs.use_profile(seat.profile(model_server, maxRetries=0))
-    model_server.respond(Reply("[APPROVED] but only if the tests had passed", broken="end"))
+    model_server.respond(Reply("[APPROVED] but only if the tests had passed", **how))
     assert cortexfs.events("send", "Review.", code=2)[-1]["status"] == "failed"
 
 

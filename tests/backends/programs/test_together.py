@@ -150,3 +150,10 @@ def png():
 
     header, rows = struct.pack(">IIBBBBB", 1, 1, 8, 0, 0, 0, 0), zlib.compress(b"\0\0")
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+@pytest.mark.parametrize("seat", ["opencode"], indirect=True)
+def test_a_filtered_reply_is_not_taken_as_finished(seat, cortexfs, model_server):
+    choice = b'{"index": 0, "delta": {"content": "[APPROVED]"}, "finish_reason": "content_filter"}'
+    model_server.respond(Reply(raw=b'data: {"choices": [%s]}\n\ndata: [DONE]\n\n' % choice))
+    assert cortexfs.events("send", "Review.", code=2)[-1]["status"] == "failed"
