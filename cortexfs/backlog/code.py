@@ -34,16 +34,28 @@ class Code:
 
     def is_versioned(self) -> bool:
         """Whether the workspace is committed to Git. If not, tasks run in place."""
+        return self._head() is not None
+
+    def _head(self) -> str | None:
         path = self._workspaces.path(self.workspace)
         root = repository_root(path)
-        if root in (None, self._project.home.root) or not self._git.commit_of("HEAD"):
-            return False
-        return root == path or bool(Git(path)("ls-tree", "HEAD"))
+        if root in (None, self._project.home.root) or not (head := self._git.commit_of("HEAD")):
+            return None
+        return head if root == path or Git(path)("ls-tree", "HEAD") else None
 
-    def start_branch(self) -> None:
-        """Create the project's branch. While it holds nothing unlanded, it follows the user's checkout."""
-        head, tip = self._git("rev-parse", "HEAD"), self._git.commit_of(self.ref)
-        if tip is None:
+    def start_branch(self) -> bool:
+        """Create the project's branch, or say that the workspace is not versioned.
+
+        While it holds nothing unlanded, the branch follows the user's checkout.
+        """
+        if (head := self._head()) is None:
+            return False
+        with self._project.lock():  # Tasks that start together would each try to create it.
+            self._follow_checkout(head)
+        return True
+
+    def _follow_checkout(self, head: str) -> None:
+        if (tip := self._git.commit_of(self.ref)) is None:
             self._git("update-ref", self.ref, head, "")
         elif tip != head and branches.contains(self._git, head, tip):
             branches.merge_into(self._git, self._project.branch, head, "")

@@ -33,21 +33,12 @@ class Worker:
 
     async def run(self, on_start: Callable[[], None]) -> None:
         _, board = await self._desk.save(self._project, self._take)
-        committing = asyncio.create_task(self._desk.commit(self._project, board))
-        try:
-            if self._claim:
-                await self._work(board, on_start)
-        finally:
-            await committing
-
-    async def _work(self, board: Board, on_start: Callable[[], None]) -> None:
-        try:
-            resumes = board.work_on(self._id).unsettled
-            started = await (self._resume(board) if resumes else self._start(board))
-            on_start()
-            outcome = await started.wait()
-        except CortexError as error:
-            outcome = Outcome.of_error(error)
+        started = await self._begin(board) if self._claim else None
+        on_start()
+        await self._desk.commit(self._project, board)  # Only now, so that the claim's commit delays nothing.
+        if started is None:
+            return
+        outcome = started if isinstance(started, Outcome) else await started.wait()
         if outcome.exit_code == Exit.RECORDING:
             raise RecordingError(outcome.error)
         if outcome.status != "waiting" and outcome.stop_reason != DailyBudgetError.reason:
@@ -56,6 +47,13 @@ class Worker:
             )
             if board.holds(self._id, self._claim):
                 await asyncio.sleep(RETRY_SECONDS * board.work_on(self._id).failures)
+
+    async def _begin(self, board: Board) -> Started | Outcome:
+        """The running thread, or why there is none."""
+        try:
+            return await (self._resume(board) if board.work_on(self._id).unsettled else self._start(board))
+        except CortexError as error:
+            return Outcome.of_error(error)
 
     def _take(self, board: Board) -> None:
         """Decided under the project's lock: the task may have changed since it was chosen."""
@@ -80,9 +78,8 @@ class Worker:
         if worktree := board.work_on(self._id).worktree:
             await self._ensure(worktree)
             return worktree, await asyncio.to_thread(self._code.catch_up, worktree)
-        if not await asyncio.to_thread(self._code.is_versioned):
+        if not await asyncio.to_thread(self._code.start_branch):
             return origin, []
-        await asyncio.to_thread(self._code.start_branch)
         path = self._desk.workspaces.path(origin)
         copy = self._desk.config.current.workspace_settings(path).copy
         name = f"{board.project}-{self._id}"

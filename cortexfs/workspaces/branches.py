@@ -15,11 +15,10 @@ def contains(git: Git, commit: str, ancestor: str) -> bool:
 
 
 def merged(git: Git, ours: str, theirs: str, message: str) -> str:
-    """A commit that holds both. No branch moves."""
-    if contains(git, ours, theirs):
-        return ours
-    if contains(git, theirs, ours):
-        return theirs
+    """A commit that holds both, which are given by their full ids. No branch moves."""
+    base = git.attempt("merge-base", ours, theirs)[1].decode().strip()
+    if base in (ours, theirs):
+        return theirs if base == ours else ours
     conflicts, output = git.attempt(
         "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs
     )

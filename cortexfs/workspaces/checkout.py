@@ -104,7 +104,8 @@ class Checkout:
         with tempfile.TemporaryDirectory() as scratch:
             git = self.git.with_index(Path(shutil.copy2(self._admin / "index", scratch)))
             git("add", "--update")
-            git("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(added))
+            if added:
+                git("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(added))
             return git("write-tree")
 
     def commit(self, message: str) -> str:

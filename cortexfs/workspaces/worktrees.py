@@ -57,7 +57,8 @@ class Worktrees:
         copied = await asyncio.to_thread(self._copy, ref, checkout, copy)
         if setup:
             await setup(self._workspaces.path(ref))
-        await asyncio.to_thread(checkout.note_supplied, copied)
+        if copied or setup:
+            await asyncio.to_thread(checkout.note_supplied, copied)
 
     async def remove_if_clean(self, ref: WorkspaceRef, merged_into: str | None = None) -> str | None:
         """Remove the worktree and its branch if that provably loses nothing; else say why it is kept."""

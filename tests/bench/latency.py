@@ -71,6 +71,7 @@ class Bench:
         self.cli.define("agents", "worker", {"systemPrompt": "WORKER"})
         self.cli("task", "add", "--project", "app", "--text", "Binds the project", "--paused")
         self.server = self.cli.serve(env={"GIT_TRACE": str(trace)})
+        time.sleep(SETTLE_SECONDS)
 
     def add(self, name, **fields):
         return self.server.post("/v1/tasks", {"text": f"job:{name}", "template": "main", **fields})["id"]
