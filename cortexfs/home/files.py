@@ -30,6 +30,8 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
+    # Also for one that exists, if it can be ours: its maker may have been killed just before this sync.
+    if os.access(folder.parent, os.R_OK | os.W_OK):
         sync_folder(folder.parent)
 
 
