@@ -46,7 +46,12 @@ def is_masked(ref: BodyRef) -> bool:
 
 def read_body(folder: Path, ref: BodyRef) -> bytes:
     """The exact bytes that were stored. A frame that does not verify is a gap: `DamageError`."""
+    return _restore(folder, ref).data
+
+
+def _restore(folder: Path, ref: BodyRef) -> _Request:
     offset, length, crc = (int(part) for part in ref.split(":")[:3])
+    last, chain = (offset, length, crc), 0
     edits: list[tuple[int, int, bytes]] = []
     try:
         with (folder / FILE).open("rb") as file:
@@ -61,18 +66,26 @@ def read_body(folder: Path, ref: BodyRef) -> bytes:
                     raise DamageError(f"{folder / FILE}: the frame at byte {start} has no earlier base.")
                 edits.append((head, tail, frame[_HEADER.size :]))
         data = bytearray()
-        for head, tail, packed in reversed(edits):
+        for number, (head, tail, packed) in enumerate(reversed(edits)):
             inflater = zlib.decompressobj()
             data[head : len(data) - tail] = inflater.decompress(packed, MAX_BYTES + 1)
+            chain += len(data) - head - tail + _FRAME_WEIGHT if number else 0
             if len(data) > MAX_BYTES or not inflater.eof:
                 raise DamageError(f"{folder / FILE}: the body {ref} is cut short or too large.")
     except (FileNotFoundError, zlib.error, struct.error) as error:
         raise DamageError(f"{folder / FILE}: the body {ref} cannot be read: {error}") from error
-    return bytes(data)
+    return _Request(bytes(data), last, chain)
 
 
 class BodyWriter:
-    def __init__(self, append: Callable[[bytes], int], secrets: Secrets) -> None:
+    def __init__(
+        self,
+        append: Callable[[bytes], int],
+        secrets: Secrets,
+        earlier: Callable[[str], tuple[Path, BodyRef] | None] = lambda _: None,
+    ) -> None:
+        """`earlier` finds the last request of a series from before the tree was opened."""
+        self._earlier = earlier
         self._append = append
         self._secrets = secrets
         self._requests: dict[str, _Request] = {}
@@ -90,7 +103,8 @@ class BodyWriter:
 
     def put_request(self, data: bytes, series: str) -> BodyRef:
         """Store a request as its difference from the last one of its series, else from the tree's last."""
-        base = self._requests.pop(series, None) or next(reversed(self._requests.values()), _NOTHING)
+        base = self._requests.pop(series, None) or next(reversed(self._requests.values()), None)
+        base = base or self._stored(series)
         if base.chain > 8 * len(data):
             base = _NOTHING
         safe, (head, tail) = data, shared_ends(base.data, data)
@@ -104,6 +118,12 @@ class BodyWriter:
         if len(self._requests) > _REMEMBERED_REQUESTS:
             del self._requests[next(iter(self._requests))]
         return _ref(request.frame, masked=safe is not data)
+
+    def _stored(self, series: str) -> _Request:
+        try:
+            return _restore(*found) if (found := self._earlier(series)) else _NOTHING
+        except DamageError:
+            return _NOTHING  # The next request is stored in full, and so does not share the gap.
 
     def _frame(self, base: tuple[int, int, int], head: int, tail: int, data: bytes) -> tuple[int, int, int]:
         frame = _HEADER.pack(*base, head, tail) + zlib.compress(data, 1)
