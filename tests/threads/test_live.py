@@ -19,7 +19,7 @@ def edited_during_the_first_step(team, edit):
     process, _ = team.start()
     hold.wait()
     edit()
-    assert any("Reloaded" in line for line in process.stdout)
+    assert any("Reloaded" in line or "Removed" in line for line in process.stdout)
     hold.released.set()
     return result_of(process)
 

@@ -105,7 +105,7 @@ def test_an_approval_waits_across_restarts_and_a_refusal_repeats_the_step(team):
     assert "yes, but shorter" in team.heard["worker"][1].prompt
     server.process.kill()
     server.process.wait()
-    team.cortexfs.serve()
+    assert [each["id"] for each in team.cortexfs.serve().get("/v1/questions")] == [id]
     assert (team.status(id)["status"], team.heard["publisher"]) == ("waiting", [])
     team.cortexfs("thread", "reply", id, "approve")
     wait_until(lambda: team.status(id)["status"] == "completed")

@@ -7,7 +7,7 @@ from cortexfs.home.paths import Home
 from cortexfs.record.tree import Tree
 from cortexfs.reports.lookup import qualified
 from cortexfs.reports.standing import Standing
-from cortexfs.reports.summaries import summaries
+from cortexfs.reports.summaries import unsettled
 from cortexfs.runtime.api.threads import Delivered
 from cortexfs.runtime.operations import Nothing, direct, owned
 from cortexfs.runtime.orders import Started
@@ -48,7 +48,7 @@ def list_questions(home: Home, request: Nothing) -> list[OpenQuestion]:
     """List the questions, permission requests and approvals that wait for a person."""
     return [
         question
-        for summary in summaries(home)
+        for summary in unsettled(home)
         if any(map(_needs_person, (summary.standing, *(thread.standing for thread in summary.threads))))
         for question in open_in(Tree.read(home.sessions / summary.key, Sessions, Threads, Waits))
     ]
