@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shutil
 import sys
@@ -201,3 +202,17 @@ def test_the_server_reads_and_deletes_sessions(pair, model_server):
     assert [row["status"] for row in server.get("/v1/sessions")] == ["cancelled"]
     assert server.get("/v1/stats?since=2020-01-01T00:00:00Z")["accounting"]["calls"] == 2
     assert server.request("GET", "/v1/stats?since=0001-01-01T00:00:00")[0] == 400
+
+
+def test_a_conversation_stores_its_context_once_however_often_it_is_continued(pair, model_server, home):
+    context = random.Random(0).randbytes(100_000).hex()
+    session = pair.events("send", "-", stdin=context)[-1]["sessionId"]
+    bodies = home.sessions / session / "bodies.bin"
+    first = bodies.stat().st_size
+    for _ in range(3):
+        pair("send", "go on", "--session", session)
+    assert bodies.stat().st_size - first < 10_000
+    assert (
+        pair("session", "show", session, "--attempt", 4, "--request").stdout.encode()
+        == model_server.requests[3].raw
+    )
