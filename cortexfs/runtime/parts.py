@@ -88,4 +88,4 @@ class Parts:
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._background.discard(task)
         if error := None if task.cancelled() else task.exception():
-            _log.error("%s", error, exc_info=None if isinstance(error, CortexError) else error)
+            _log.error("%s", error, exc_info=None if isinstance(error, CortexError | OSError) else error)
