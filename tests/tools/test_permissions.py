@@ -119,15 +119,15 @@ async def test_no_rule_opens_the_home_or_git(bench, git):
 
 
 async def test_always_is_kept_for_the_project(bench, tmp_path):
-    (tmp_path / "shared").write_text("text")
+    (tmp_path / "beside").write_text("text")
     bench.answers.append(Answer(allow=True, always=True))
     for _ in range(2):
-        await bench.ok("Read", file_path="../shared")
+        await bench.ok("Read", file_path="../beside")
     assert len(bench.questions) == 1
     assert [event.authorization.by for event in bench.events(ToolStarted)] == ["person", "rule"]
     (tmp_path / "other").mkdir()
     bench.new_turn(site=Site(bench.home, tmp_path / "other"))
-    await bench.fails("Read", file_path="../shared")
+    await bench.fails("Read", file_path="../beside")
 
 
 async def test_autonomous_denies_without_asking_and_names_the_rule(bench):
