@@ -98,12 +98,17 @@ def artifacts(world, record):
     """What a finished step wrote stays in the artifact, once."""
     for tree, thread in record.threads:
         versions = [step.artifact for step, _ in tree.scan(StepFinished)]
-        written = {line for version in versions for line in Versions(tree).text(version).split()}
+        written = {line for version in versions for line in _notes_in(Versions(tree).text(version))}
         if written:
-            lines = Counter(read_artifact(world.home.root / thread.artifact_path).split())
+            lines = Counter(_notes_in(read_artifact(world.home.root / thread.artifact_path)))
             yield from (
                 f"{thread.id} has {line!r} {lines[line]} times" for line in written if lines[line] != 1
             )
+
+
+def _notes_in(text):
+    """By their form, not by lines: a power cut in mid-step can leave half a line for the next to join."""
+    return [match[0] for match in re.finditer(crew.CALL_ID, text)]
 
 
 def backlog(world, record):
