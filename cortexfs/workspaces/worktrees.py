@@ -1,6 +1,7 @@
 """Worktrees give agents a checkout and a branch of their own, beside the user's."""
 
 import asyncio
+import logging
 import os
 import re
 import shutil
@@ -45,7 +46,7 @@ class Worktrees:
         try:
             await self.ensure(made, copy, setup)
         except BaseException:
-            await asyncio.shield(self.discard(made))
+            await asyncio.shield(self._clear_away(made))
             raise
         return made
 
@@ -109,6 +110,13 @@ class Worktrees:
         if ref.worktree is None:
             raise CortexError(f"This work was done in {ref.name} itself, not in a worktree.")
         return Checkout(self.repository(ref), self._home.worktrees / ref.worktree.name, ref.worktree)
+
+    async def _clear_away(self, ref: WorkspaceRef) -> None:
+        """A failure here must not take the place of the error or cancellation that led to it."""
+        try:
+            await self.discard(ref)
+        except CortexError as error:
+            logging.getLogger(__name__).warning("An unused worktree is left behind: %s", error)
 
     async def _exclusively(self, ref: WorkspaceRef, job: Callable[[Checkout], T]) -> T:
         def locked() -> T:

@@ -8,6 +8,8 @@ import psutil
 import pytest
 
 from cortexfs.tools.processes import Processes
+from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.worktrees import Worktrees
 from tests.backlog.crew import by_job, checkpoint, in_turn
 from tests.chaos.disk import Disk
 from tests.support.cli import wait_until
@@ -129,3 +131,16 @@ async def test_a_command_cancelled_as_it_starts_leaves_no_orphan(tmp_path):
     starting.cancel()
     await asyncio.wait([starting], timeout=20)
     assert (starting.cancelled(), sleeper.is_running()) == (True, False)
+
+
+async def test_a_worktree_that_cannot_be_cleared_away_hides_no_cancellation(disk, home, workspace):
+    async def cancelled_with_no_lock_to_take(_):
+        (home.run / "worktrees.lock").unlink(missing_ok=True)
+        (home.run / "worktrees.lock").mkdir()
+        raise asyncio.CancelledError
+
+    workspaces = Workspaces(home)
+    with pytest.raises(asyncio.CancelledError):
+        await Worktrees(home, workspaces).create(
+            workspaces.register(workspace), "work", setup=cancelled_with_no_lock_to_take
+        )
