@@ -56,7 +56,7 @@ def spend_of_copies(trees: Iterable[Tree]) -> list[Bucket]:
     """Each attempt counts once. One that a copy closed as interrupted counts as the copy that saw it end."""
     events: dict[tuple[type, str], tuple[SpendEvent, Stamp]] = {}
     for tree in trees:
-        scanned: Iterable[tuple[SpendEvent, Stamp]] = tree.scan(*Buckets.EVENTS)  # type: ignore[assignment]
+        scanned: Iterable[tuple[SpendEvent, Stamp]] = tree.scan(*Buckets.EVENTS)
         for event, stamp in scanned:
             earlier, _ = events.setdefault((type(event), event.id), (event, stamp))
             if isinstance(earlier, AttemptFinished) and earlier.status == "interrupted":

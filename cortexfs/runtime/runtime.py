@@ -1,6 +1,8 @@
 """The owner of a Home, and the Python API. A server and a one-shot command are the same runtime."""
 
 import asyncio
+import gc
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
     from cortexfs.endpoint.route import Route
     from cortexfs.runtime.dispatch import Dispatch
 
+COLLECT_EVERY = 3
+"""The least seconds between two full garbage collections in a server."""
+
 
 class Runtime(Steering):
     def __init__(self, home: Home, port: OwnerPort, experiment: Experiment | None, *, resident: bool) -> None:
@@ -37,6 +42,7 @@ class Runtime(Steering):
         self.engine.backlog_source = lambda: self.dispatch.backlog
         self._mailroom = Mailroom(home, self.post)
         self.runs.observers.append(self._collect_mail)
+        self._collected_at = 0.0
         self._awake = KeepAwake(self.processes)
         self.runs.observers.append(self._run_changed)
 
@@ -86,6 +92,10 @@ class Runtime(Steering):
 
     def _run_changed(self, handle: RunHandle) -> None:
         self._awake.set_busy(bool(self.runs.active))
+        if self.resident and time.monotonic() - self._collected_at > COLLECT_EVERY:
+            # Finished trees are cycles of few but large objects, which the collector is slow to visit.
+            self._collected_at = time.monotonic()
+            gc.collect()
 
     def _begin(self, unfinished: list[str]) -> None:
         self.port.serve(self._routes)

@@ -57,7 +57,8 @@ class Pauses:
 
     def clear(self, profile: Profile) -> None:
         """The provider served a turn, so its next limit starts from the shortest wait."""
-        if self._pauses and not self.current(profile) and self._pauses.pop(_account(profile), None):
+        if self._pauses and _account(profile) in self._pauses and not self.current(profile):
+            del self._pauses[_account(profile)]
             self._save()
 
     def _save(self) -> None:

@@ -42,9 +42,8 @@ class Connection:
     async def client(self) -> Client:
         if self._holder is None:
             self._holder = asyncio.create_task(self._hold())
-        await asyncio.wait(
-            [self._client, self._holder], timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED
-        )
+        either: list[asyncio.Future[Any]] = [self._client, self._holder]
+        await asyncio.wait(either, timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if self._client.done() and not self._holder.done():
             return self._client.result()
         cause = _cause(self._holder.exception()) if self._holder.done() else f"no answer in {START_SECONDS} s"
