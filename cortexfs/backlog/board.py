@@ -24,11 +24,14 @@ class Board:
         work: dict[str, Work],
         read_ledger: Callable[[str], Ledger],
         now: datetime,
+        misspelt: dict[str, dict[str, str]] | None = None,
     ) -> None:
         self.project = project
         self.tasks = tasks
         self.work = work
         self.now = now
+        self.misspelt = misspelt or {}
+        """By task: its keys that are nearly one that would hold it back, each with that key."""
         self.ledgers: dict[str, Ledger] = {}
         """Those that were changed."""
         self.story: list[str] = []

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +17,7 @@ from cortexfs.backlog.document import Document
 from cortexfs.backlog.records import Binding, Ledger, Work
 from cortexfs.backlog.revisions import STALE_SAVE_WITHIN, Revision
 from cortexfs.backlog.syntax import TaskFileError
-from cortexfs.backlog.task import KEYS, Task, as_row, differences, read_tasks, stamp
+from cortexfs.backlog.task import HOLDING_KEYS, Task, as_row, differences, read_tasks, slips, stamp
 from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
 from cortexfs.home.files import make_folder, replace_file, sync_folder, sync_names
 from cortexfs.home.lock import short_lock
@@ -82,13 +81,12 @@ class Project:
     def misspellings(self) -> list[tuple[str, str]]:
         """Unknown keys are kept, but one that is nearly a known key is probably a slip. With its warning."""
         document = self._document(_read_text(self.tasks_file))
-        unknown = {key for row in document.rows for key in row} - KEYS
-        near = {key: get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8) for key in unknown}
+        near = slips(document)
         return [
-            (key, str(document.fault(index, f"`{key}` is ignored; the key is spelled `{near[key][0]}`", key)))
+            (key, str(document.fault(index, _correction(key, near[key]), key)))
             for index, row in enumerate(document.rows)
             for key in row
-            if near.get(key)
+            if key in near
         ]
 
     def archived(self) -> dict[str, Task]:
@@ -156,7 +154,13 @@ class Project:
         def ledger(id: str) -> Ledger:
             return _read_json(self.ledger_file(id), Ledger) or Ledger(id, self.name)
 
-        return Board(self.name, tasks, work, ledger, now)
+        holding = {key: meant for key, meant in slips(document).items() if meant in HOLDING_KEYS}
+        misspelt = {
+            id: {key: holding[key] for key in row if key in holding}
+            for id, row in zip(tasks, document.rows, strict=True)
+            if not holding.keys().isdisjoint(row)
+        }
+        return Board(self.name, tasks, work, ledger, now, misspelt)
 
     def _revisions(self) -> list[Revision]:
         return _read_json(self._revisions_file, list[Revision]) or []
@@ -206,6 +210,11 @@ class Project:
         for id, ledger in records.ledgers.items():
             _write_json(self.ledger_file(id), ledger)
             sync_names(self.ledger_file(id).parent, self.folder)
+
+
+def _correction(key: str, meant: str) -> str:
+    effect = "holds its task back" if meant in HOLDING_KEYS else "is ignored"
+    return f"`{key}` {effect}; the key is spelled `{meant}`"
 
 
 def projects(home: Home) -> list[Project]:

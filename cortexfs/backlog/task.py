@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Container
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from itertools import count
 from typing import Any, Literal
 
@@ -65,6 +66,16 @@ class Task(msgspec.Struct, frozen=True, rename="kebab", gc=False):
 
 _FIELDS = {field.encode_name: field.name for field in msgspec.structs.fields(Task)}
 KEYS = frozenset(_FIELDS)
+HOLDING_KEYS = frozenset(
+    ("paused", "depends-on", "approval-needed", "not-before", "blocked-by", "claimed-by", "status")
+)
+"""Those that can keep a task from starting."""
+
+
+def slips(document: Document) -> dict[str, str]:
+    """Each unknown key that is nearly a known one, with that key."""
+    unknown = {key for row in document.rows for key in row} - KEYS
+    return {key: meant for key in unknown for meant in get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8)}
 
 
 def read_tasks(document: Document, taken: Container[str] = ()) -> dict[str, Task]:

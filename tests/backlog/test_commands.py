@@ -200,3 +200,21 @@ def test_two_thousand_tasks_are_listed_and_one_is_completed(tasks):
     tasks("complete", "t1000")
     listed = {task["id"]: task["state"] for task in tasks.json("list", "--all")}
     assert (len(listed), listed["t999"], listed["t1000"]) == (2000, "ready", "done")
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("Paused: true", "paused"),
+        ("pause: true", "paused"),
+        ("depend-on: [b]", "depends-on"),
+        ("approval_neded: true", "approval-needed"),
+    ],
+)
+def test_a_misspelt_key_that_would_hold_a_task_back_holds_it(tasks, line, meant):
+    rows = "- id: a\n  text: a\n  {}\n- {{id: b, text: b, priorty: low}}\n- {{id: c, text: c, parent: a}}\n"
+    tasks.write(rows.format(line))
+    assert tasks.states() == {"a": "blocked", "b": "ready", "c": "paused" if meant == "paused" else "ready"}
+    assert f"did you mean `{meant}`?" in tasks.all()["a"]["reason"]
+    tasks.write(rows.format("size: 3"))
+    assert set(tasks.states().values()) == {"ready"}
