@@ -83,9 +83,10 @@ class Engine:
         workspace = run.tree.state(Sessions).sessions[run.root].workspace
         if start.worktree:
             workspace = await isolation.enter_worktree(self._services, run, workspace, start.message)
-        thread = create(
-            run, Beginning(start.id, start.plan, start.message, run.root, workspace, start.metadata)
+        plan = (
+            Plan(start.plan.kind, plans.for_task(start.plan.template)) if start.metadata.task else start.plan
         )
+        thread = create(run, Beginning(start.id, plan, start.message, run.root, workspace, start.metadata))
         return await self._run(run, thread, start.hooks, start.files)
 
     async def fork(self, run: Run, id: str, point: "ForkPoint") -> Outcome:

@@ -62,12 +62,20 @@ def current_version(library: Library, kind: Kind, earlier: Template) -> Template
     return earlier
 
 
+def for_task(template: Template) -> Template:
+    """The default template's one step suits a message. A task that waits needs further steps to wake in."""
+    if template.name == DEFAULT_TEMPLATE and template.max_total_steps == 1 and not template.transitions:
+        return replace(template, max_total_steps=SOLO_STEPS)
+    return template
+
+
 def usable_version(library: Library, thread: Thread, earlier: Template) -> tuple[Template, str | None]:
     """Today's version, or else the earlier one with the reason why the thread cannot take up today's."""
     try:
         today = current_version(library, thread.created.kind, earlier)
     except CortexError as error:
         return earlier, str(error)
+    today = for_task(today) if thread.task else today
     fault = None if today is earlier else strands(today, earlier, thread.at)
     return (earlier, fault) if fault else (today, None)
 

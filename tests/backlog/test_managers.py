@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from cortexfs.reports.threads import active_threads
 from tests.backlog.crew import by_job, checkpoint, in_turn, seated, worker
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
@@ -181,3 +182,20 @@ def test_a_tree_stops_at_its_cost_limit(tasks, model_server):
     top = tasks.add("job:top", template="manager")
     tasks("run", code=1)
     assert "maxTreeCostUsd" in tasks.all()[top]["blocked-by"]
+
+
+def test_a_task_with_no_template_is_woken_after_its_wait(tasks, home, model_server):
+    id = tasks.json("add", "--project", "app", "--text", "job:top", "--done-when", "it works")["id"]
+    start = Call("thread_start", {"template": "main", "message": "job:part"})
+
+    def part(request):
+        wait_until(lambda: any(row.status == "waiting" for row in active_threads(home)))
+        return "The part is made."
+
+    def note(request):
+        return Call("Bash", {"command": f"echo plan >> {home.thread_folders}/$CORTEX_THREAD_ID/artifact.md"})
+
+    model_server.respond(by_job(top=in_turn(start, note, WAIT, "All done."), part=part))
+    tasks("run")
+    assert tasks.all()[id]["state"] == "done"
+    assert "The part is made." in model_server.requests[-1].prompt
