@@ -10,8 +10,9 @@ from cortexfs.cli.prompt import answer_of, describe, how_to_answer
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.lock import is_locked
 from cortexfs.runtime.api.questions import GivenAnswer, OpenQuestion, answer_question, list_questions
-from cortexfs.runtime.api.threads import Delivered, Reply, reply_to_thread
+from cortexfs.runtime.api.threads import Delivered
 from cortexfs.runtime.operations import Nothing
+from cortexfs.threads.state import gate_id, thread_of_gate
 from cortexfs.tools.base import Question
 
 
@@ -28,17 +29,28 @@ def answer(cli: Invocation, id: str | None, text: str) -> None:
     if id is None:
         cli.show(waiting, print_questions)
         return
-    asked = next((each for each in waiting if each.id == id), None)
-    if asked is None:
-        raise NotFoundError(f"{id} is not waiting for an answer. `cortexfs answer` lists what is.")
+    asked = _named(id, waiting)
     if not (text := read_text(text).strip()):
-        raise CortexError(f"Give the answer too: {how_to_answer(id, asked.kind)}")
+        raise CortexError(f"Give the answer too: {how_to_answer(asked.id, asked.kind)}")
     if asked.kind == "approval":
-        delivered = cli.call(reply_to_thread, Reply(id, text))
+        delivered = cli.call(answer_question, GivenAnswer(asked.id, text=text))
     else:
         given = answer_of(Question(asked.kind, asked.text, asked.options, asked.rule), text)
         delivered = cli.call(answer_question, GivenAnswer(id, given.allow, given.always, given.text))
     show_delivered(cli, delivered, asked.thread_id)
+
+
+def _named(id: str, waiting: list[OpenQuestion]) -> OpenQuestion:
+    """A thread's id alone names its first gate, since no earlier one can be meant."""
+    if asked := next((each for each in waiting if each.id in (id, gate_id(id, 1))), None):
+        return asked
+    for each in waiting:
+        if thread_of_gate(each.id) == (thread_of_gate(id) or id):
+            raise NotFoundError(
+                f"{id} does not name the open approval, so nothing was decided. The thread now asks: "
+                f"{each.text}\nAnswer with: {how_to_answer(each.id, each.kind)}"
+            )
+    raise NotFoundError(f"{id} is not waiting for an answer. `cortexfs answer` lists what is.")
 
 
 def show_delivered(cli: Invocation, delivered: Delivered, thread: str | None) -> None:

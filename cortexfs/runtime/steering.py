@@ -12,7 +12,7 @@ from cortexfs.runtime.waking import Waking
 from cortexfs.sessions import inbox, questions
 from cortexfs.sessions.events import CANCELLED, QuestionAsked, QuestionClosed
 from cortexfs.sessions.state import Sessions, Waits
-from cortexfs.threads.state import Threads
+from cortexfs.threads.state import Threads, gate_id, thread_of_gate
 from cortexfs.tools.base import Answer
 
 
@@ -27,11 +27,11 @@ class Steering(Waking):
             found = tree.state(Threads)[plain(thread)]
             if asked := _questions_of(tree, found.session):
                 return await self._answer(tree, asked[0], questions.read_answer(asked[0].question, text))
-            wakes = await self.engine.reply(tree, found.id, text)
-            await tree.sync()
-            return await self._resume_if(wakes, tree, found.id)
+            return await self._reply(tree, found.id, text)
 
     async def answer(self, question: str, answer: Answer) -> RunHandle | None:
+        if thread := thread_of_gate(question):
+            return await self._decide(thread, question, answer.text)
         for key in family(self.home, root_of(question) or ""):
             with self.store.holding(key) as tree:
                 if asked := tree.state(Waits).questions.get(question):
@@ -47,6 +47,20 @@ class Steering(Waking):
             if stale := [q for q in tree.state(Waits).unanswered() if not self._is_awaited(tree, q)]:
                 tree.commit(*(QuestionClosed(asked.id) for asked in stale))
             await tree.sync()
+
+    async def _decide(self, thread: str, gate: str, text: str) -> RunHandle | None:
+        with self.holding(thread) as tree:
+            found = tree.state(Threads)[plain(thread)]
+            if found.open_gate is None or gate != gate_id(thread, found.gates):
+                raise ConflictError(
+                    f"{gate} is not open, so nothing was decided. `cortexfs answer` lists what waits."
+                )
+            return await self._reply(tree, found.id, text)
+
+    async def _reply(self, tree: LiveTree, thread: str, text: str) -> RunHandle | None:
+        wakes = await self.engine.reply(tree, thread, text)
+        await tree.sync()
+        return await self._resume_if(wakes, tree, thread)
 
     async def _answer(self, tree: LiveTree, asked: QuestionAsked, answer: Answer) -> RunHandle | None:
         questions.answer(tree, asked.id, answer)

@@ -5,6 +5,7 @@ from cortexfs.runtime.api.questions import OpenQuestion
 from cortexfs.sessions.events import ReplyAnchor
 from cortexfs.slack.channel import Incoming, Post
 from cortexfs.slack.memory import Shown
+from cortexfs.threads.state import thread_of_gate
 
 _HOW_TO_ANSWER = {
     "approval": 'Reply "yes" here to approve. Any other reply sends the work back, with your words.',
@@ -21,7 +22,7 @@ def asking(anchor: ReplyAnchor, id: str, kind: str, text: str, options: tuple[st
 def answerable(waiting: list[OpenQuestion]) -> dict[str, OpenQuestion]:
     """Approvals come last: while an agent has a question, a reply to its thread would answer that."""
     first = [each for each in waiting if each.kind != "approval"] or waiting
-    return {plain(each.id): each for each in first}
+    return {plain(thread_of_gate(each.id) or each.id): each for each in first}
 
 
 def could_see(reply: Incoming, shown: Shown) -> bool:

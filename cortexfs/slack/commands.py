@@ -17,7 +17,7 @@ from cortexfs.slack.channel import Incoming
 from cortexfs.slack.memory import Memory, Topic, topic_key
 from cortexfs.slack.outbox import Outbox
 from cortexfs.threads.events import Metadata
-from cortexfs.tools.base import Question
+from cortexfs.tools.base import Answer, Question
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -134,7 +134,7 @@ class Command:
             return UNSEEN
         del shown[key]
         if question.kind == "approval":
-            await self._runtime.reply(question.id, text)
+            await self._runtime.answer(question.id, Answer(text=text))
         else:
             await self._runtime.answer(question.id, read_answer(Question(question.kind, question.text), text))
         # Any question that is new by now gets its post from the run.

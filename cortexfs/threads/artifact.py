@@ -71,6 +71,14 @@ def artifact_path(home: Home, thread: str, task: TaskRef | None = None) -> str:
     return (folder / NAME).relative_to(home.root).as_posix()
 
 
+def branch_artifact(home: Home, thread: str, step: int, agent: str) -> Path:
+    """A parallel step's copy. Its folder is granted to that step, so it must not lead anywhere else."""
+    folder = home.thread_folders / thread / f"step-{step}-{agent}"
+    if folder.is_symlink():
+        raise CortexError(f"{folder} is a link, where a branch's folder belongs. Remove it, then resume.")
+    return folder / NAME
+
+
 def read_artifact(path: Path) -> str:
     """Agents can put anything at this path, so only a plain file of a bounded size is read."""
     try:

@@ -174,10 +174,19 @@ class Job:
             return None
 
     def surroundings(
-        self, step: int | None, tools: Sequence[Tool[Any]] = (), is_over: Callable[[], bool] = bool
+        self,
+        step: int | None,
+        tools: Sequence[Tool[Any]] = (),
+        is_over: Callable[[], bool] = bool,
+        artifact: Path | None = None,
     ) -> Surroundings:
-        """For a step or, without a number, for a hook's agent."""
+        """For a step or, without a number, for a hook's agent. `artifact` is the file that it adds to."""
         site = replace(self.site, before_write=self._first_write(step))
+        if artifact and artifact != self.artifact:
+            # A branch may only read the shared folders, where the other branches' copies are.
+            shared = self._shared_folders()
+            others = (folder for folder in site.write if folder not in shared)
+            site = replace(site, read=(*site.read, *shared), write=(artifact.parent, *others))
         # A session with a budget counts as capped, and may then use only models with a price.
         return Surroundings(site, tools, self.budgets if self.capped else (), is_over)
 
@@ -238,15 +247,15 @@ class Job:
 
         return before_write
 
+    def _shared_folders(self) -> list[Path]:
+        own = self.services.home.thread_folders / self.thread.id
+        return list(dict.fromkeys([own, self.artifact.parent])) if self.artifact else []
+
     def _site(self) -> Site:
         home, workspaces, thread = self.services.home, self.services.workspaces, self.thread
         ref = thread.created.workspace
         env = {"CORTEX_HOME": str(home.root), "CORTEX_THREAD_ID": thread.id}
-        write = (
-            list(dict.fromkeys([home.thread_folders / thread.id, self.artifact.parent]))
-            if self.artifact
-            else []
-        )
+        write = self._shared_folders()
         read = []
         if task := thread.task:
             env |= {"CORTEX_TASK_ID": task.id, "CORTEX_TASK_PROJECT": task.project}

@@ -15,6 +15,16 @@ from cortexfs.threads import events as ev
 Status = Literal["running", "waiting", "completed", "failed", "cancelled", "aborted"]
 
 
+def gate_id(thread: str, number: int) -> str:
+    """Names one of a thread's requests for approval, so that an answer to it can decide no other."""
+    return f"{thread}@{number}"
+
+
+def thread_of_gate(id: str) -> str | None:
+    thread, separator, _ = id.partition("@")
+    return thread if separator else None
+
+
 @dataclass(slots=True)
 class Step:
     started: ev.StepStarted
@@ -152,6 +162,8 @@ class Thread:
         self.output = handover.output or ""
         """The final reply of its latest finished step."""
         self.addition: Addition | None = None
+        self.gates = 0
+        """How often it has asked for approval. An added step may change the work, so it then asks anew."""
         self.hooks: list[HookRun] = []
         self.warnings: list[str] = []
         self.changes = Changes()
@@ -166,6 +178,13 @@ class Thread:
         if self.ending:
             return self.ending.status
         return "waiting" if self.parked or (self.round.wait and not self.addition) else "running"
+
+    @property
+    def open_gate(self) -> str | None:
+        """The question of the approval that it waits for."""
+        wait = self.round.wait
+        undecided = self.status == "waiting" and not self.addition and self.round.decision is None
+        return wait.question if wait and undecided else None
 
     @property
     def at(self) -> tuple[Endpoint, ...]:
@@ -251,6 +270,7 @@ class Thread:
                 self.round.decision, self.round.woken = event.decision, True
             case ev.ThreadWaiting():
                 self.round.wait, self.addition = event.wait, None
+                self.gates += event.wait.question is not None
             case ev.ThreadWoken():
                 self.round.woken = True
             case _:

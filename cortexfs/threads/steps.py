@@ -17,7 +17,7 @@ from cortexfs.record.events import Event
 from cortexfs.record.kept import recall
 from cortexfs.sessions.events import MailRemoved
 from cortexfs.threads import events as ev
-from cortexfs.threads.artifact import joined, read_artifact, write_artifact
+from cortexfs.threads.artifact import branch_artifact, joined, read_artifact, write_artifact
 from cortexfs.threads.contribution import Contribution
 from cortexfs.threads.controls import Children, Controls
 from cortexfs.threads.evidence import contribution_of
@@ -100,7 +100,7 @@ class Steps:
                 )
             ]
 
-        surroundings = self._surroundings(number)
+        surroundings = self._surroundings(number, path)
         ended = await job.launch(
             agent,
             step_prompt(template, endpoint, scene),
@@ -120,7 +120,7 @@ class Steps:
         path = self._artifact_of(step.number, agent.name)
         if path and not path.exists():
             write_artifact(path, job.versions.text(step.started.artifact))
-        surroundings = self._surroundings(step.number)
+        surroundings = self._surroundings(step.number, path)
         await self._close(
             step, agent, surroundings, await job.revive(step.started.delegation, agent, surroundings)
         )
@@ -252,14 +252,14 @@ class Steps:
         """A parallel step writes to a copy of its own, so that none overwrites another."""
         if self._thread.addition or len(self._thread.at) == 1:
             return self._job.artifact
-        return self._job.services.home.thread_folders / self._thread.id / f"step-{number}-{agent}.md"
+        return branch_artifact(self._job.services.home, self._thread.id, number, agent)
 
-    def _surroundings(self, number: int) -> Surroundings:
+    def _surroundings(self, number: int, artifact: Path | None = None) -> Surroundings:
         """Only a step that runs alone on the template's path can suspend or split its thread."""
         thread = self._thread
         leads = len(thread.at) == 1 and not thread.addition and thread.created.kind != "default"
         return self._job.surroundings(
-            number, self.controls.all if leads else self.controls.abort_only, self._is_over
+            number, self.controls.all if leads else self.controls.abort_only, self._is_over, artifact
         )
 
     def _is_over(self) -> bool:

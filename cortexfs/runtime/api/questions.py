@@ -13,7 +13,7 @@ from cortexfs.runtime.operations import Nothing, direct, owned
 from cortexfs.runtime.orders import Started
 from cortexfs.sessions.recovery import WAITING_FOR_PERSON
 from cortexfs.sessions.state import Sessions, Waits
-from cortexfs.threads.state import Threads
+from cortexfs.threads.state import Threads, gate_id
 from cortexfs.tools.base import Answer
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class OpenQuestion(Shape, frozen=True):
     id: str
-    """For an approval, the thread's id: it is decided by a reply to the thread."""
+    """For an approval, the thread's id and the number of its gate, as in `thr_…@2`."""
     kind: Literal["permission", "question", "approval"]
     text: str
     session_id: str
@@ -56,7 +56,7 @@ def list_questions(home: Home, request: Nothing) -> list[OpenQuestion]:
 
 @owned("POST", "/v1/questions/{id}/answer")
 async def answer_question(runtime: "Runtime", request: GivenAnswer) -> Delivered:
-    """Answer a question with `text`, or a permission request with `allow` and `always`."""
+    """Answer a question or an approval with `text`, or a permission request with `allow` and `always`."""
     handle = await runtime.answer(request.id, request.answer)
     return Delivered(request.id, Started.of(handle) if handle else None)
 
@@ -83,8 +83,7 @@ def open_in(tree: Tree) -> list[OpenQuestion]:
             )
         )
     for each in tree.state(Threads):
-        wait = each.round.wait
-        if each.status == "waiting" and wait and wait.question and each.round.decision is None:
-            id = qualified(each.id, tree.key)
-            found.append(OpenQuestion(id, "approval", wait.question, qualified(each.session, tree.key), id))
+        if text := each.open_gate:
+            id, session = qualified(each.id, tree.key), qualified(each.session, tree.key)
+            found.append(OpenQuestion(gate_id(id, each.gates), "approval", text, session, id))
     return found

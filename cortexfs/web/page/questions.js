@@ -31,9 +31,8 @@ function choices({ kind, rule, options }) {
 }
 
 function send({ id, kind }, text, choice) {
-  if (kind === "approval")
-    return post(path`/threads/${id}/reply`, { text: text ? `${choice}: ${text}` : choice });
   const answer = (body) => post(path`/questions/${id}/answer`, body);
+  if (kind === "approval") return answer({ text: text ? `${choice}: ${text}` : choice });
   if (kind === "permission") return answer({ allow: choice !== "deny", always: choice === "always", text });
   if (!choice && !text.trim()) throw new Error("Type an answer first.");
   return answer({ text: choice || text });
