@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.threads import test_review as examples
+from tests.threads.team import Team
+
 CHECKOUT = Path(__file__).parents[2]
 SOURCES = ("cortexfs", "defaults", "schemas", "pyproject.toml", "README.md", "LICENSE", ".gitignore")
 
@@ -67,16 +70,15 @@ def test_everything_that_ships_works(installed, model_server, tmp_path):
     model_server.script("Written.", "Say more.", "More.", "[APPROVED]")
     assert path_of(installed, "doc-review")[1:] == ["doc-reviewer", "doc-writer:retry", "doc-reviewer"]
 
-    stages = {"implement": {"promptTemplate": "Make it."}, "review": {"promptTemplate": "Check it."}}
-    installed.define("agents", "maker", {"persistSession": True, "stages": stages})
-    done = {"type": "convergence", "marker": "[IMPLEMENTATION COMPLETE]", "maxIterations": 5}
-    transitions = [
-        {"from": "main", "to": "maker:implement", "condition": {"type": "always"}},
-        {"from": "maker:implement", "to": "maker:review", "condition": done},
-    ]
-    template = {"agents": ["main", "maker"], "entryAgent": "main", "maxTotalSteps": 10}
-    installed.define("templates", "staged", template | {"transitions": transitions})
-    model_server.script("A plan.", "Half.", "[IMPLEMENTATION COMPLETE]", "Fine.")
-    assert path_of(installed, "staged") == ["main", "maker:implement", "maker:implement", "maker:review"]
+    examples.test_a_linear_pipeline_with_a_stage_that_continues_its_session(Team(installed, model_server))
+    examples.test_convergence_on_a_forward_edge_repeats_its_source(
+        Team(installed, model_server),
+        script=["half", "[IMPLEMENTATION COMPLETE]", "checked"],
+        code=0,
+        path=["coder:implement", "coder:implement", "coder:review"],
+    )
+    examples.test_a_shell_whose_revision_must_say_so(
+        Team(installed, model_server), "[REVISED]", "[APPROVED]", code=0, reason="converged", steps=4
+    )
 
     assert "import" in installed.serve().get("/page/app.js")
