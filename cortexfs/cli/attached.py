@@ -15,7 +15,6 @@ from cortexfs.errors import CortexError
 from cortexfs.reports.narration import Told
 from cortexfs.runtime.api.questions import GivenAnswer, answer_question
 from cortexfs.runtime.api.runs import EventsAfter, cancel_run, run_events
-from cortexfs.runtime.api.threads import Reply, reply_to_thread
 from cortexfs.runtime.client import Client, UnreachableError
 from cortexfs.runtime.following import PAUSE_SECONDS
 from cortexfs.runtime.operations import ById
@@ -35,15 +34,17 @@ async def follow_there(client: Client, starting: Awaitable[Started], viewer: Vie
         if not (viewer.prompts and result["status"] == "waiting" and follower.approval):
             viewer.show([result])
             return
-        question = Question("question", f"{result['text']}\n\n{follower.approval}", ("approve", "reject"))
+        question = Question(
+            "question", f"{result['text']}\n\n{follower.approval['text']}", ("approve", "reject")
+        )
         given = await TerminalPerson(viewer.paused).ask(question)
-        starting = _reply(client, Reply(result["threadId"], given.text))
+        starting = _reply(client, GivenAnswer(follower.approval["gate"], text=given.text))
 
 
-async def _reply(client: Client, reply: Reply) -> Started:
-    if started := (await client.call(reply_to_thread, reply)).started:
+async def _reply(client: Client, answer: GivenAnswer) -> Started:
+    if started := (await client.call(answer_question, answer)).started:
         return started
-    raise CortexError(f"The reply was delivered. `cortexfs thread watch {reply.id}` follows the thread.")
+    raise CortexError("The answer was delivered. `cortexfs thread watch` follows the thread.")
 
 
 async def _cancel(client: Client, started: asyncio.Future[Started]) -> None:
@@ -62,8 +63,8 @@ class _Follower:
         self._client, self._run, self._viewer = client, run_id, viewer
         self._person = TerminalPerson(viewer.paused)
         self._prompts: dict[str, asyncio.Task[None]] = {}
-        self.approval: str | None = None
-        """What the thread asked a person to approve."""
+        self.approval: Told | None = None
+        """The event in which the thread asked for approval."""
 
     async def result(self) -> Told:
         """Show the run's other events, and return its last."""
@@ -100,7 +101,7 @@ class _Follower:
         if event["type"] == "answered" and (prompt := self._prompts.pop(event["questionId"], None)):
             prompt.cancel()
         elif event["type"] == "waiting" and event["reason"] == "approval":
-            self.approval = event["text"]
+            self.approval = event
         elif event["type"] == "waiting" and "questionId" in event and self._viewer.prompts:
             self._prompts[event["questionId"]] = asyncio.create_task(self._ask(event))
 

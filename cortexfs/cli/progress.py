@@ -140,7 +140,7 @@ def _activity_line(event: Told) -> Line | None:
 
 def _waiting_line(event: Told) -> Line:
     if event["reason"] == "approval":
-        how = how_to_answer(event["threadId"], "approval")
+        how = how_to_answer(event["gate"], "approval")
     elif "questionId" in event:
         how = how_to_answer(event["questionId"], event["kind"])
     else:

@@ -66,9 +66,9 @@ def print_status(view: ThreadView) -> None:
     for asked in view.questions:
         echo()
         print_question(asked.id, asked.question.kind, asked.question.text, asked.question.options)
-    if view.wait and view.wait.question:
+    if view.gate and view.wait and view.wait.question:
         echo()
-        print_question(view.id, "approval", view.wait.question, ())
+        print_question(view.gate, "approval", view.wait.question, ())
 
 
 def _step_row(step: StepView) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """Turns journal events into the events that users' scripts read. No I/O."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
@@ -18,6 +19,7 @@ from cortexfs.reports.threads import milliseconds
 from cortexfs.sessions import events as sessions
 from cortexfs.sessions.recovery import WAITING_FOR_LIMIT, WAITING_FOR_PERSON
 from cortexfs.threads import events as threads
+from cortexfs.threads.state import gate_id
 
 VERSION = 1
 
@@ -41,6 +43,7 @@ class Narrator:
         self._delegations: dict[str, tuple[str, str]] = {}
         """The session and run of each."""
         self._tools: dict[tuple[str, str], ToolStarted] = {}
+        self._gates: Counter[str] = Counter()
         self._questions: dict[str, str] = {}
 
     def tell(self, event: Event, stamp: Stamp) -> Told | None:
@@ -187,8 +190,10 @@ class Narrator:
 
     def _thread_waiting(self, event: threads.ThreadWaiting, stamp: Stamp) -> Told:
         wait = event.wait
+        self._gates[event.thread] += wait.question is not None
         return {
             "type": "waiting",
+            "gate": gate_id(event.thread, self._gates[event.thread]) if wait.question else None,
             "reason": "approval" if wait.question else "children",
             "text": wait.question or f"Waiting for {', '.join(wait.tasks + wait.threads) or 'its children'}",
             "tasks": wait.tasks,

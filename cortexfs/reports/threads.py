@@ -17,7 +17,7 @@ from cortexfs.reports.summaries import FOLDS, ThreadSummary, known_cost, summari
 from cortexfs.sessions.events import QuestionAsked
 from cortexfs.sessions.state import Inboxes, Sessions, Waits
 from cortexfs.threads.events import StepFinished, Wait
-from cortexfs.threads.state import Step, Thread, Threads
+from cortexfs.threads.state import Step, Thread, Threads, gate_id
 from cortexfs.workspaces.refs import WorkspaceRef
 
 LIST_LIMIT = 20
@@ -84,6 +84,8 @@ class ThreadView(Shape, frozen=True):
     exit_code: int | None
     waiting_for: str | None
     wait: Wait | None
+    gate: str | None
+    """The id by which its open approval is answered."""
     questions: list[QuestionAsked]
     kind: str
     channel: str | None
@@ -191,6 +193,7 @@ def thread_view(
         exit_code=ending.exit_code if ending else None,
         waiting_for=standing.waiting_for,
         wait=None if ending else thread.round.wait,
+        gate=None if thread.open_gate is None else gate_id(qualified(thread.id, tree.key), thread.gates),
         questions=[each for each in asked if sessions.descends(each.session, thread.session)],
         kind=created.kind,
         channel=created.metadata.channel,

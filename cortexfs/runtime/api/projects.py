@@ -80,7 +80,7 @@ def lint_tasks(home: Home, request: InProject) -> list[Fault]:
         try:
             errors = faults(project.read(), desk.knows_template)
             found += [Fault(project.name, id, "error", message) for id, message in errors]
-            found += [Fault(project.name, None, "warning", message) for message in project.misspellings()]
+            found += [Fault(project.name, None, "warning", text) for _, text in project.misspellings()]
         except CortexError as error:
             found.append(Fault(project.name, None, "error", str(error)))
     return found
