@@ -10,7 +10,7 @@ from cortexfs.config.library import Config, Library, Loaded, problems_of
 from cortexfs.config.problems import Problem, errors_in
 from cortexfs.config.prompts import prompt_problems
 from cortexfs.config.source import PROFILES, SETTINGS
-from cortexfs.config.watching import Watcher, scan
+from cortexfs.config.watching import Watcher, poll_briefly, scan
 from cortexfs.home.history import History
 from cortexfs.home.model import Shape
 
@@ -70,6 +70,8 @@ async def keep_current(config: Config, on_reload: OnReload, *, resident: bool) -
 
     if missed := await asyncio.to_thread(config.current.source.outdated):
         await reload(missed)
+    if not resident:
+        await poll_briefly(home, start)
     async with aclosing(Watcher(home).changes(start)) as changes:
         async for changed in changes:
             await reload(changed)

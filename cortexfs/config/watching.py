@@ -18,6 +18,7 @@ _LONGEST_DELAY = 3.0
 """A program that never stops writing here must not hold every reload back."""
 _STEP_MS = 20
 _RESCAN_MS = 10_000
+_BRIEF_SECONDS, _BRIEF_STEP_SECONDS = 3.0, 0.05
 _POLL_SECONDS = 1.0
 _WATCHED = ("config", "prompts", "plugins")
 _IGNORED_FOLDERS = ("__pycache__", "node_modules")
@@ -119,6 +120,15 @@ class Watcher:
         ) as stream:
             async for _ in stream:
                 self._note_hint()
+
+
+async def poll_briefly(home: Home, start: Scan) -> None:
+    """Return at the first change, or after a few seconds. A short command is spared the watcher."""
+    give_up = time.monotonic() + _BRIEF_SECONDS
+    while time.monotonic() < give_up:
+        await asyncio.sleep(_BRIEF_STEP_SECONDS)
+        if scan(home) != start:
+            return
 
 
 async def hints(

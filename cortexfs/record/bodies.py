@@ -23,6 +23,8 @@ BodyRef = str
 """`offset:length:crc32` of a frame, and `:masked` after that if a secret was taken out."""
 
 _HEADER = struct.Struct("<QIIII")  # The base's offset, length and CRC; the bytes kept from its start and end.
+_SMALL = 3000
+"""Below this many bytes, compressing well takes hardly longer than compressing fast."""
 _NO_BASE = (0, 0, 0)
 _REMEMBERED_REQUESTS = 32
 _FRAME_WEIGHT = 256
@@ -126,7 +128,7 @@ class BodyWriter:
             return _NOTHING  # The next request is stored in full, and so does not share the gap.
 
     def _frame(self, base: tuple[int, int, int], head: int, tail: int, data: bytes) -> tuple[int, int, int]:
-        frame = _HEADER.pack(*base, head, tail) + zlib.compress(data, 1)
+        frame = _HEADER.pack(*base, head, tail) + zlib.compress(data, 6 if len(data) < _SMALL else 1)
         return self._append(frame), len(frame), zlib.crc32(frame)
 
 

@@ -20,7 +20,7 @@ class Authorization(Model, frozen=True):
     decision: Literal["allow", "deny"]
     by: str
     """What decided: a rule, a default, the sandbox, a person."""
-    control_profile: str | None = None
+    control_profile: str = "guarded"
     capabilities: tuple[str, ...] = ()
 
 

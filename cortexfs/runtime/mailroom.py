@@ -25,18 +25,24 @@ class Mailroom:
         self._deliver = deliver
         self._refused: set[tuple[Path, int]] = set()
 
-    async def watch(self, *, resident: bool) -> None:
-        if not resident:
-            await asyncio.sleep(0.3)  # Most commands are over by now, and never pay for a watcher.
+    async def watch(self) -> None:
         from cortexfs.config.watching import hints
 
         make_folder(self._inbox)
         async with aclosing(hints(self._inbox)) as changes:
             async for _ in changes:
-                await asyncio.sleep(0.05)  # A file in a folder that was only just made may raise no event.
-                if found := self._find("*"):
-                    await asyncio.sleep(_QUIET_SECONDS)
-                    self._collect(found)
+                await self._look(after=0.05)  # A file in a folder that was only just made may raise no event.
+
+    async def poll(self) -> None:
+        """For a one-shot command, which would spend more on loading a watcher than on looking."""
+        while True:
+            await self._look(after=0.3)
+
+    async def _look(self, after: float) -> None:
+        await asyncio.sleep(after)
+        if found := self._find("*"):
+            await asyncio.sleep(_QUIET_SECONDS)
+            self._collect(found)
 
     def collect_for(self, session: str) -> None:
         """Take what waits for this session now, so that the run which is starting there sees it."""

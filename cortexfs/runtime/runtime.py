@@ -100,7 +100,7 @@ class Runtime(Steering):
     def _begin(self, unfinished: list[str]) -> None:
         self.port.serve(self._routes)
         self.spawn(self.config.watch(self._reloaded, resident=self.resident))
-        self.spawn(self._mailroom.watch(resident=self.resident))
+        self.spawn(self._mailroom.watch() if self.resident else self._mailroom.poll())
         self.spawn(self.plugins.report_interrupted(self.store, unfinished))
         if self.history.waiting():
             self.spawn(self._retry_commits())

@@ -47,11 +47,13 @@ class Snapshots:
         if before == after:
             return []
         arguments = ("diff-tree", "-r", "-z", "--name-only", before, after)
+        await asyncio.to_thread(self.create_store)
         return await asyncio.to_thread(self._store.names, *arguments)
 
     async def diff(self, before: str, after: str) -> str:
         if before == after:
             return ""
+        await asyncio.to_thread(self.create_store)
         patch = await asyncio.to_thread(self._store.raw, "diff-tree", "-p", "-M", *PLAIN_DIFF, before, after)
         return patch.decode(errors="replace")
 

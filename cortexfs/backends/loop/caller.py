@@ -47,7 +47,7 @@ class Caller:
         log = turn.log
         send, url = self._route(turn, profile, body, purpose)
         model, api = profile.model or "scripted", profile.api or ""
-        call = Call(new_id("call"), profile.name, model, api, self._catalog.rates(profile), url, purpose)
+        call = Call(new_id("call", 12), profile.name, model, api, self._catalog.rates(profile), url, purpose)
         retries = 0
         while True:
             turn.check_budget()
