@@ -266,9 +266,9 @@ def all_summaries(home: Home) -> Iterable[Summary]:
     return chain(newest_first(read_summary(home, key) for key in pending), rested)
 
 
-def verified_summaries(home: Home) -> list[Summary]:
+def verified_summaries(home: Home, known: Iterable[Summary] = ()) -> list[Summary]:
     """Trust only the rows that match their journal's length. This scans the Home."""
-    rows = {summary.key: summary for summary in indexed(home)}
+    rows = {summary.key: summary for summary in chain(indexed(home), known)}
     return newest_first(
         rows[key] if key in rows and rows[key].size == journal_size(home, key) else read_summary(home, key)
         for key in every_key(home)
@@ -288,6 +288,6 @@ def write_index(home: Home, newest: list[Summary]) -> None:
 def add_to_index(home: Home, *added: Summary) -> None:
     index, now = Index(home), datetime.now(UTC)
     if not index.exists():
-        write_index(home, verified_summaries(home))
+        write_index(home, verified_summaries(home, added))
     rows = (msgspec.json.encode(msgspec.structs.replace(summary, indexed_at=now)) for summary in added)
     index.add(b"\n".join(rows), (alias for summary in added for alias in summary.aliases()))
