@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from cortexfs.config.library import Config
-from cortexfs.config.snapshot import settle
+from cortexfs.config.snapshot import Snapshot, settle
 from cortexfs.delegation import endings
 from cortexfs.delegation.launch import Launcher
 from cortexfs.errors import ConflictError, CortexError, Exit, RecordingError
@@ -46,6 +46,8 @@ Work = Coroutine[Any, Any, Outcome]
 @dataclass(eq=False)
 class RunHandle:
     run: Run
+    configuration: Snapshot
+    """Where the run's settings came from."""
     thread_id: str | None = None
     delegation_id: str | None = None
     """Set when the run is one delegation, which leaves its root session free."""
@@ -94,17 +96,18 @@ class Runs:
             error = f"The run reached its timeout of {options.timeout:g} seconds."
             handle.stop(Outcome("failed", "timeout", Exit.TIMEOUT, error=error))
 
+        settings, configuration = settle(self._config.current, options.experiment)
         run = Run(
             new_id_in(tree.root, "run"),
             tree,
             self._config,
             options,
-            settle(self._config.current, options.experiment)[0],
+            settings,
             Clock(options.timeout, expire, started=False),
             _spent_by(tree, thread) if thread and options.max_cost is not None else ZERO,
             person,
         )
-        handle = RunHandle(run, thread)
+        handle = RunHandle(run, configuration, thread)
         return handle
 
     async def start(
@@ -131,7 +134,7 @@ class Runs:
             message,
             handle.thread_id,
             _starting_context(tree),
-            keep(tree, take_snapshot(self._config.current, run.options.experiment, folder)[1]),
+            keep(tree, take_snapshot(self._store.home, handle.configuration, folder)),
         )
         tree.commit(*before, started, *notices)
         self._store.open(tree.key)

@@ -14,13 +14,11 @@ from typing import Any
 import msgspec
 
 from cortexfs.config.documents import Document
-from cortexfs.config.experiment import Experiment
-from cortexfs.config.library import Library
 from cortexfs.config.problems import InvalidError
-from cortexfs.config.settings import Settings
-from cortexfs.config.snapshot import Snapshot, settle
+from cortexfs.config.snapshot import Snapshot
 from cortexfs.config.source import read_content, to_text
 from cortexfs.home.model import Model
+from cortexfs.home.paths import Home
 from cortexfs.tools.repository import Repository
 
 _MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
@@ -59,12 +57,8 @@ class RunSnapshot(Model, frozen=True):
     provenance: Provenance
 
 
-def take_snapshot(
-    library: Library, experiment: Experiment | None, workspace: Path | None
-) -> tuple[Settings, RunSnapshot]:
-    """The fixed settings of a run that starts now, and the account of them to keep in its record."""
-    settings, configuration = settle(library, experiment)
-    home = library.source.home
+def take_snapshot(home: Home, configuration: Snapshot, workspace: Path | None) -> RunSnapshot:
+    """The account of a run that starts now, to keep in its record."""
     version, commit = _installed()
     provenance = Provenance(
         version=version,
@@ -75,7 +69,7 @@ def take_snapshot(
         workspace=_git_state(workspace) if workspace else None,
         plugins=tuple(_plugin(folder) for folder in sorted(home.plugins.glob("[!.]*")) if folder.is_dir()),
     )
-    return settings, RunSnapshot(configuration, provenance)
+    return RunSnapshot(configuration, provenance)
 
 
 def _installed() -> tuple[str, str | None]:

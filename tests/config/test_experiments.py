@@ -78,7 +78,7 @@ def test_provenance_has_commits_and_plugin_versions(files, workspace):
     files.write("plugins/notes/.claude-plugin/plugin.json", {"version": "1.2"})
     files.write("plugins/torn/plugin.json", "{")
     for _ in ("loose", "packed"):
-        provenance = take_snapshot(files.library, None, workspace)[1].provenance
+        provenance = take_snapshot(files.library.source.home, settle(files.library)[1], workspace).provenance
         assert (provenance.workspace.commit, provenance.workspace.branch) == (
             git("rev-parse", "HEAD"),
             "work",
