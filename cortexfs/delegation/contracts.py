@@ -8,6 +8,7 @@ from cortexfs.delegation.events import RepairRequested
 from cortexfs.delegation.execution import Execution
 from cortexfs.errors import CortexError, CostLimitError
 from cortexfs.record.messages import Origin, UserMessage
+from cortexfs.text import shorten
 
 Drive = Callable[[], Awaitable[str]]
 
@@ -19,7 +20,7 @@ async def fulfil(execution: Execution, drive: Drive) -> object:
     if mode == "structured":
         output = await _structured(execution, drive)
     elif (reply := await drive()) and assignment.profile.backend != "api" and assignment.role != "primary":
-        output = progress.bounded(reply)
+        output = shorten(reply, progress.OUTPUT_LIMIT)
     else:
         output = (
             progress.summary_of(assignment.run.tree, execution.record, reply) if mode == "summary" else reply

@@ -4,13 +4,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from cortexfs.delegation import graph, progress, results
+from cortexfs.delegation import graph, results
 from cortexfs.delegation.events import DelegationEnded
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.model import Model
 from cortexfs.record.events import Event, Stamp
 from cortexfs.record.tree import Tree
+from cortexfs.text import shorten
 
 NodeStatus = Literal["pending", "running", "blocked", "completed", "failed", "cancelled"]
 
@@ -118,7 +119,5 @@ def briefing(tree: Tree, session: str, id: str, prompt: str) -> str:
             raise CortexError(f"The node {id} depends on {other.id}, which is {other.status}.")
         ended = delegations.get(other.task).result(tree) if other.task else None
         result = (results.output_text(ended) if ended else "") or other.memo
-        parts.append(
-            f"Result of {other.id} ({other.content[:200]}):\n{progress.bounded(result, _RESULT_SHARE)}"
-        )
+        parts.append(f"Result of {other.id} ({other.content[:200]}):\n{shorten(result, _RESULT_SHARE)}")
     return "\n\n".join(parts)

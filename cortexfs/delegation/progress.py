@@ -11,6 +11,7 @@ from cortexfs.home.model import Shape
 from cortexfs.record.conversation import Conversations, MessageAdded
 from cortexfs.record.messages import AssistantMessage, Message, ToolMessage
 from cortexfs.record.tree import Tree
+from cortexfs.text import shorten
 
 RECENT_TOOLS = 10
 OUTPUT_LIMIT = 120_000
@@ -38,7 +39,7 @@ def progress_of(tree: Tree, record: Delegation) -> Progress:
     texts = [message.text for message in messages if isinstance(message, AssistantMessage) and message.text]
     now = record.ended.at if record.ended else datetime.now(UTC)
     return Progress(
-        activity=bounded(texts[-1], 2000) if texts else "",
+        activity=shorten(texts[-1], 2000) if texts else "",
         tools=_tools(messages)[-RECENT_TOOLS:],
         elapsed_seconds=round((now - (record.started_at or now)).total_seconds(), 3),
         updated_at=now if record.ended else tree.time_at(offsets[-1]) if offsets else record.stamp.at,
@@ -64,15 +65,6 @@ def summary_of(tree: Tree, record: Delegation, reply: str) -> str:
 
 def describe(tool: ToolProgress) -> str:
     return f"- {tool.name} {tool.arguments} ({tool.state})"
-
-
-def bounded(text: str, limit: int = OUTPUT_LIMIT) -> str:
-    """At most `limit` characters: the head and the tail."""
-    if len(text) <= limit:
-        return text
-    gap = f"\n[… {len(text):,} characters in all; the middle is left out …]\n"
-    half = (limit - len(gap)) // 2
-    return text[:half] + gap + text[-half:]
 
 
 def _offsets(tree: Tree, record: Delegation) -> list[int]:

@@ -6,6 +6,7 @@ from cortexfs.delegation.state import Delegation
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, ToolMessage
 from cortexfs.record.tree import Tree
+from cortexfs.text import shorten
 
 _TAIL_MESSAGES = 6
 _TAIL_CHARACTERS = 1500
@@ -41,7 +42,7 @@ def snapshot(tree: Tree, record: Delegation, mode: str) -> str:
         if mode == "progress":
             body = "\n".join([body, *map(progress.describe, now.tools), now.activity])
         elif now.activity:
-            body += f"\n{progress.bounded(now.activity, 300)}"
+            body += f"\n{shorten(now.activity, 300)}"
     return f"{heading(record)}\n{record.error or ''}\n{body}".rstrip()
 
 
@@ -53,4 +54,4 @@ def _shown(message: Message) -> str:
             "assistant",
             " ".join([text, *(f"{call.name}({call.arguments})" for call in message.calls)]),
         )
-    return f"[{role}] {progress.bounded(text.strip(), _TAIL_CHARACTERS)}"
+    return f"[{role}] {shorten(text.strip(), _TAIL_CHARACTERS)}"

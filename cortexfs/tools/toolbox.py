@@ -14,6 +14,7 @@ from cortexfs.errors import CortexError, CostLimitError, NeedsPersonError, Recor
 from cortexfs.record.conversation import Authorization
 from cortexfs.record.log import SessionLog
 from cortexfs.record.messages import ToolCall, ToolMessage
+from cortexfs.text import shorten
 from cortexfs.tools.base import Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.catalog import Catalog
 from cortexfs.tools.permissions import Decision, Gate
@@ -165,13 +166,6 @@ class Toolbox:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-
-
-def shorten(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
 
 
 def _parse(tool: Tool[Any], arguments: str) -> Any:

@@ -3,7 +3,6 @@ from decimal import Decimal
 import pytest
 
 from cortexfs.delegation.events import OutputContract
-from cortexfs.delegation.progress import bounded
 from cortexfs.sessions.events import RunOptions
 from tests.support.model_server import Call
 from tests.support.runtime import delegations, dialogue, opened, task, tool_results
@@ -63,9 +62,3 @@ async def test_output_past_the_cost_ceiling_is_discarded_but_still_charged(home,
         outcome = await run.wait()
     assert (outcome.exit_code, outcome.stop_reason, outcome.text) == (1, "cost_limit", "")
     assert delegations(run.tree)[0].cost_usd == Decimal("0.00045")
-
-
-def test_long_output_keeps_its_head_and_tail():
-    cut = bounded("head" + "x" * 200_000 + "tail")
-    assert len(cut) <= 120_000
-    assert (cut[:4], cut[-4:]) == ("head", "tail")
