@@ -12,12 +12,13 @@ from cortexfs.cli.stats import account_fields
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from cortexfs.reports import evidence
-from cortexfs.reports.activity import PREVIEW, TOOL_PREVIEW, preview
+from cortexfs.reports.activity import PREVIEW, TOOL_PREVIEW
 from cortexfs.reports.phrases import usd
 from cortexfs.reports.search import LIMIT, Match
 from cortexfs.reports.sessions import SessionRow, session_named
 from cortexfs.runtime.api import sessions as api
 from cortexfs.runtime.operations import ById
+from cortexfs.text import shorten
 
 
 @click.group()
@@ -164,7 +165,7 @@ def _attempts(attempts: list[evidence.AttemptRow]) -> None:
 def _message(message: Message, agent: str, full: bool) -> None:
     def block(title: str, text: str, limit: int, color: str) -> None:
         echo(f"\n{title}", color=color)
-        echo(textwrap.indent(safe(text if full else preview(text, limit)).rstrip(), "  "))
+        echo(textwrap.indent(safe(text if full else shorten(text, limit)).rstrip(), "  "))
 
     if isinstance(message, ToolMessage):
         title = f"{'error' if message.is_error else 'result'} of {one_line(message.call)}"

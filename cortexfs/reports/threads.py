@@ -10,12 +10,12 @@ from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
 from cortexfs.record.kept import KeptValues, recall
 from cortexfs.record.tree import Tree
-from cortexfs.reports.activity import preview
 from cortexfs.reports.lookup import find, not_found, plain, qualified
 from cortexfs.reports.standing import Presence, thread_standing
 from cortexfs.reports.summaries import FOLDS, ThreadSummary, known_cost, summaries, thread_totals, unsettled
 from cortexfs.sessions.events import QuestionAsked
 from cortexfs.sessions.state import Inboxes, Sessions, Waits
+from cortexfs.text import shorten
 from cortexfs.threads.events import StepFinished, Wait
 from cortexfs.threads.state import Step, Thread, Threads, gate_id
 from cortexfs.workspaces.refs import WorkspaceRef
@@ -245,7 +245,7 @@ def _step(step: Step, result: StepFinished | None, thread_status: str, limit: in
         step.started.endpoint.stage,
         status,
         step.started.session,
-        preview(output, limit) if output and limit else output,
+        shorten(output, limit) if output and limit else output,
         step.cost_usd,
         milliseconds(step.started_at, ended),
         step.started_at,
