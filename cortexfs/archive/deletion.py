@@ -25,8 +25,8 @@ from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies, lines
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted
+from cortexfs.record.copies import INHERITED
 from cortexfs.record.events import Event
-from cortexfs.record.inherited import INHERITED
 from cortexfs.record.pending import PendingLedger
 from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.index import Index

@@ -13,7 +13,7 @@ from cortexfs.archive.report import Change
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
-from cortexfs.record.inherited import INHERITED
+from cortexfs.record.copies import INHERITED
 from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.summaries import (
     Summary,

@@ -22,9 +22,9 @@ from cortexfs.home.files import make_folder, sync_folder
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies, lines
+from cortexfs.record.copies import INHERITED
 from cortexfs.record.events import Event
 from cortexfs.record.ids import root_of
-from cortexfs.record.inherited import INHERITED
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.store import Store
 from cortexfs.record.tree import JOURNAL, Tree

@@ -62,7 +62,7 @@ def _collect_sources(tree: Tree, found: dict[tuple[str, str], Tree]) -> Iterator
         if (root, head) in found:
             continue
         try:
-            found[root, head] = _through(source_of(tree, root, head), f'{{"hash":"{head}"'.encode())
+            found[root, head] = source_of(tree, root, head)
         except DamageError:
             yield f"The messages inherited from {root} are missing"
         else:

@@ -18,7 +18,7 @@ from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
-from cortexfs.record.inherited import INHERITED
+from cortexfs.record.copies import INHERITED
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.transcript import transcript
