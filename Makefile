@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROFILE ?=
+FAULTS ?= 1000
 
 .PHONY: test demo lint bench chaos small-model
 
@@ -19,9 +20,10 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.bench
+	$(BIN)/python -m tests.bench.scale
 
 chaos: .venv/.dev
-	$(BIN)/python -m tests.chaos --faults 1000 --seed 1
+	$(BIN)/python -m tests.chaos --faults $(FAULTS) --seed 1
 
 small-model: .venv/.dev
 	$(BIN)/python -m tests.small_model

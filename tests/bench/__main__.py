@@ -5,47 +5,21 @@ machine slows them alike, and a first round that fills caches is not counted.
 """
 
 import argparse
-import json
 import os
 import platform
 import subprocess
 import sys
 import tempfile
-import tomllib
-import urllib.request
-from contextlib import contextmanager
 from pathlib import Path
 
 from tests.bench.contenders import WORKLOADS, Cortexfs, Job, Peer
 from tests.bench.measure import measure, median
-from tests.support.environments import CACHE, CHECKOUT, environment, pip_install
+from tests.bench.rig import calls_since_last_time, install_cortexfs, model_server
+from tests.support.environments import CACHE, environment
 
 FOLDER = CACHE / "bench"
 PEER_PACKAGES = ("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai", "openai-agents", "dbos")
 PEERS = {"LangGraph": "with_langgraph.py", "Agents SDK": "with_openai_agents.py", "DBOS": "with_dbos.py"}
-
-
-def install_cortexfs():
-    """Install the checkout as a user would get it: from a wheel, with no development tools beside it."""
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    programs = environment(FOLDER / "cortexfs", *project["dependencies"])
-    pip_install(programs.parent, "--force-reinstall", "--no-deps", CHECKOUT)
-    return programs
-
-
-@contextmanager
-def model_server(python):
-    command = [python, Path(__file__).with_name("server.py")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.kill()
-
-
-def calls_since_last_time(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/calls") as response:
-        return json.load(response)
 
 
 def race(next_jobs, rounds, url, variables):
@@ -108,7 +82,7 @@ def main():
     options = parser.parse_args()
     if options.rounds < 1 or not set(options.workloads) <= set(names):
         parser.error(f"give at least one round, and workloads from {', '.join(names)}")
-    ours, theirs = install_cortexfs(), environment(FOLDER / "peers", *PEER_PACKAGES)
+    ours, theirs = install_cortexfs(FOLDER / "cortexfs"), environment(FOLDER / "peers", *PEER_PACKAGES)
     peers = [Peer(name, program, theirs / "python") for name, program in PEERS.items()]
     print(f"Python {platform.python_version()}, {platform.system()}, {os.cpu_count()} cores")
     print(versions(theirs / "python"))

@@ -32,15 +32,15 @@ def prose(chance, length):
     return " ".join(chance.choices(words, cum_weights=weights, k=length // 5))
 
 
-def multiply(home, key, count, *, views):
-    """Copy the session `key`, which was sent `PROMPT`, until there are `count`. No command reads views."""
+def multiply(home, key, count):
+    """Copy the session `key`, which was sent `PROMPT`, until there are `count`."""
     now = datetime.now(UTC)
     store = Store(home, Secrets(), Projector(home))
     with store.holding(key) as tree:
         clean(home, tree, now + timedelta(days=30))
     store.close()
     summary = read_summary(home, key)
-    names = [path.name for path in tree.folder.iterdir() if views or path.suffix in (".jsonl", ".bin")]
+    names = [path.name for path in tree.folder.iterdir()]
     originals = {name: TIME.sub(b"@TIME@", (tree.folder / name).read_bytes()) for name in names}
     originals["row"] = TIME.sub(b"@TIME@", msgspec.json.encode(summary))
     originals["row"] = originals["row"].replace(b'"at":"@TIME@"', b'"at":"@SLOT@"')

@@ -27,10 +27,10 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def measure(job, environment):
+def measure(job, environment, stdout=None):
     before = size_of(job.state)
     with tempfile.TemporaryFile() as output:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout or output, "stderr": output}
         began = time.perf_counter()
         process = subprocess.Popen(job.command, cwd=job.folder, env=environment, **streams)
         _, status, usage = os.wait4(process.pid, 0)

@@ -22,14 +22,18 @@ def cell(text):
     return " ".join(text.split()).replace("|", "\\|")
 
 
-def describe(command, context):
-    if command.hidden:
-        return
-    if isinstance(command, click.Group):
-        for name in command.list_commands(context):
-            child = command.get_command(context, name)
-            yield from describe(child, click.Context(child, context, name))
-        return
+def all_commands(context=None):
+    """The context of each command that is neither hidden nor a group."""
+    context = context or click.Context(main, info_name="cortexfs")
+    if isinstance(group := context.command, click.Group):
+        for name in group.list_commands(context):
+            yield from all_commands(click.Context(group.get_command(context, name), context, name))
+    elif not context.command.hidden:
+        yield context
+
+
+def describe(context):
+    command = context.command
     arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
     yield f"### {context.command_path}\n"
     if arguments:
@@ -52,7 +56,7 @@ def routes():
 
 
 def render():
-    commands = describe(main, click.Context(main, info_name="cortexfs"))
+    commands = [line for context in all_commands() for line in describe(context)]
     return "\n".join([INTRODUCTION, "## Commands\n", *commands, "## HTTP routes\n", *routes(), ""])
 
 
