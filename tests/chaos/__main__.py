@@ -2,41 +2,55 @@
 
 import argparse
 import itertools
-import shutil
+import os
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
-from tests.chaos.campaign import Round
+from tests.chaos.campaign import play_round
 
-CRASHES_PER_ROUND = 25
+ROUNDS_PER_CORE = 2
+"""A round spends about half of its time waiting."""
+
+
+def rounds(options, enough):
+    """Each round's outcome as it ends. No round starts once there are `enough()` faults."""
+    seeds = itertools.count(options.seed)
+    with ProcessPoolExecutor(options.jobs) as pool:
+        playing = {pool.submit(play_round, next(seeds)) for _ in range(options.jobs)}
+        while playing:
+            ended, playing = wait(playing, return_when=FIRST_COMPLETED)
+            for each in ended:
+                yield each.result()
+                if not enough():
+                    playing.add(pool.submit(play_round, next(seeds)))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=1000, help="play rounds until this many have struck")
     parser.add_argument("--seed", type=int, default=1, help="of the first round; each next one adds 1")
+    cores = len(os.sched_getaffinity(0))
+    parser.add_argument("--jobs", type=int, default=ROUNDS_PER_CORE * cores, help="rounds at a time")
     options = parser.parse_args()
-    faults, failed, began = Counter(), [], time.monotonic()
-    for seed in itertools.count(options.seed):
-        folder = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-")).resolve()
-        played = Round(folder, seed, CRASHES_PER_ROUND).play()
-        faults += played.faults
-        print(f"Seed {seed}: {played.faults.total()} faults; so far {dict(faults)}", flush=True)
-        if played.violations:
+    if options.jobs < 1:
+        parser.error("give at least one job")
+    faults, failed, played, began = Counter(), [], 0, time.monotonic()
+    for seed, struck, violations in rounds(options, lambda: faults.total() >= options.faults):
+        faults.update(struck)
+        played += 1
+        print(
+            f"Seed {seed}: {struck.total()} faults; so far {dict(faults)}", *violations, sep="\n", flush=True
+        )
+        if violations:
             failed.append(seed)
-            print(*played.violations, f"Its Home and log are kept in {folder}", sep="\n", flush=True)
-        else:
-            shutil.rmtree(folder)
-        if faults.total() >= options.faults:
-            break
-    rounds, minutes = seed - options.seed + 1, (time.monotonic() - began) / 60
+    minutes = (time.monotonic() - began) / 60
     print(
-        f"{faults.total()} faults in {rounds} rounds and {minutes:.0f} min. Failed seeds: {failed or 'none'}."
+        f"{faults.total()} faults in {played} rounds and {minutes:.0f} min. Failed seeds: {failed or 'none'}."
     )
     return 1 if failed else 0
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

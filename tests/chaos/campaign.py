@@ -1,13 +1,16 @@
 """One round: the same work, under a seeded series of faults, until it is done."""
 
 import json
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle, islice
+from pathlib import Path
 from random import Random
 
 from cortexfs.errors import Exit
@@ -41,6 +44,17 @@ EXIT_CODES = {
 SERVE = ["serve", "--port", "0"]
 LONGEST_FUSE = 500
 STALL_SECONDS = 60
+CRASHES_PER_ROUND = 25
+
+
+def play_round(seed):
+    """The seed, the faults that struck and what went wrong. Only a failed round keeps its folder."""
+    folder = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-")).resolve()
+    played = Round(folder, seed, CRASHES_PER_ROUND).play()
+    if played.violations:
+        return seed, played.faults, [*played.violations, f"Its Home and log are kept in {folder}"]
+    shutil.rmtree(folder)
+    return seed, played.faults, []
 
 
 class Round:
