@@ -7,8 +7,9 @@ from cortexfs.config.file_programs import Role, completed
 from cortexfs.config.settings import FileProgram
 from cortexfs.errors import CortexError
 from cortexfs.tools.base import ToolContext, ToolError
-from cortexfs.tools.safe_files import read_file
+from cortexfs.tools.safe_files import read_file, write_file
 from cortexfs.tools.sandbox import run_confined
+from cortexfs.tools.text_files import decode
 
 FORMAT_SECONDS = 30
 MOST_DIAGNOSTICS = 20
@@ -51,11 +52,10 @@ async def _format(name: str, program: FileProgram, path: str, context: ToolConte
             else (done.stderr or done.stdout).strip()
         )
         return [f"The formatter {name} failed: {context.log.tree.secrets.mask(cause)[:1000]}"]
-    return (
-        []
-        if read_file(path) == before
-        else [f"{name} reformatted the file. Read it before you edit it again."]
-    )
+    if (after := read_file(path)) == before:
+        return []
+    write_file(path, after)  # The formatter did not sync, and the edit must survive a power cut.
+    return [f"{name} reformatted the file. Read it before you edit it again."]
 
 
 async def _diagnose(name: str, program: FileProgram, path: str, context: ToolContext) -> list[str]:
@@ -66,7 +66,8 @@ async def _diagnose(name: str, program: FileProgram, path: str, context: ToolCon
     key = (LanguageServer, name, context.site.workspace)
     server = context.processes.resource(context.log.session, key, lambda: LanguageServer(program, context))
     try:
-        problems = await server.check(path, read_file(path).decode("utf-8-sig", errors="replace"))
+        file = decode(read_file(path))
+        problems = await server.check(path, file.plain) if file else []
     except (ToolError, CortexError) as error:
         return [f"The language server {name} did not check the file: {error}"]
     if not problems:

@@ -8,7 +8,8 @@ from msgspec import Meta
 
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Arguments, Picture, Tool, ToolContext, ToolError, ToolResult
-from cortexfs.tools.safe_files import read_file, write_file
+from cortexfs.tools.safe_files import LARGEST_FILE, read_file, write_file
+from cortexfs.tools.text_files import LEGACY, TextFile, decode
 
 PICTURE_START = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
@@ -17,6 +18,7 @@ LARGEST_PICTURE = 3_750_000
 """In Base64 this is 5 MB, the most that providers accept."""
 LONGEST_LINE = 2000
 LONGEST_READ = 80_000
+CR = "\r"
 
 FilePath = Annotated[str, Meta(min_length=1, description="Absolute, or relative to the workspace.")]
 
@@ -39,28 +41,33 @@ class Edit(Arguments, frozen=True):
     replace_all: bool = False
 
 
-def text_lines(data: bytes, context: ToolContext) -> list[str]:
+def text_lines(file: TextFile, context: ToolContext) -> list[str]:
     """Secrets are masked before lines are cut, since half a secret would no longer be recognised."""
-    text = context.log.tree.secrets.mask(data.decode("utf-8-sig", errors="replace"))
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    text = context.log.tree.secrets.mask(file.plain)
+    return text.removesuffix("\n").split("\n") if text else []
 
 
-def is_binary(data: bytes) -> bool:
-    return b"\0" in data[:8192]
-
-
-def clip(line: str, limit: int = LONGEST_LINE) -> str:
-    return line if len(line) <= limit else f"{line[:limit]} [… {len(line) - limit:,} more characters]"
+def clip(line: str, limit: int = LONGEST_LINE, start: int = 0) -> str:
+    before = f"[{start:,} characters …] " if start else ""
+    rest = len(line) - start - limit
+    return before + line[start : start + limit] + (f" [… {rest:,} more characters]" if rest > 0 else "")
 
 
 async def read(arguments: Read, context: ToolContext) -> ToolResult | str:
     path = context.accesses[0].target
-    data = read_file(path)
     if path.lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp")):
-        return ToolResult(f"The image {os.path.basename(path)}.", pictures=(as_picture(path, data),))
-    if is_binary(data):
+        picture = as_picture(path, read_file(path))
+        return ToolResult(f"The image {os.path.basename(path)}.", pictures=(picture,))
+    file = _read_text(path)
+    shown = _numbered(text_lines(file, context), max(arguments.offset, 1), arguments.limit)
+    return f"{shown}\n[It is not UTF-8, and is shown as {LEGACY}.]" if file.encoding == LEGACY else shown
+
+
+def _read_text(path: str) -> TextFile:
+    data = read_file(path)
+    if (file := decode(data)) is None:
         raise ToolError(f"{path} is not a text file ({len(data):,} bytes).")
-    return _numbered(text_lines(data, context), max(arguments.offset, 1), arguments.limit)
+    return file
 
 
 def as_picture(name: str, data: bytes) -> Picture:
@@ -92,40 +99,57 @@ def _numbered(lines: list[str], first: int, count: int) -> str:
 
 
 async def write(arguments: Write, context: ToolContext) -> str:
-    path = context.accesses[0].target
-    if MASK in arguments.content:
-        _refuse_new_masks(read_file(path) if os.path.isfile(path) else b"", arguments.content.encode())
-    write_file(path, arguments.content.encode())
-    return await _report(f"Wrote {arguments.file_path}.", path, context)
+    if arguments.file_path.endswith("/"):
+        raise ToolError(f"{arguments.file_path} names a folder. Write a file in it, and the folder is made.")
+    path, text = context.accesses[0].target, arguments.content
+    is_small_file = os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE
+    before = (decode(read_file(path)) if is_small_file else None) or TextFile("")
+    _refuse_new_masks(before.text, text)
+    done = f"Wrote {arguments.file_path}."
+    # The model saw neither the line ends nor the mark, so it cannot have meant to change them.
+    if before.newline != "\n" and "\r" not in text:
+        text = text.replace("\n", before.newline)
+        done += f" It keeps its {'CR' if before.newline == CR else 'CRLF'} line ends."
+    try:
+        data = before.encode(text.removeprefix("\ufeff") if before.mark else text)
+    except UnicodeEncodeError:
+        data, done = text.encode(), f"{done} It is now UTF-8, since {before.encoding} cannot hold this text."
+    write_file(path, data)
+    return await _report(done, path, context)
 
 
 async def edit(arguments: Edit, context: ToolContext) -> str:
     path = context.accesses[0].target
-    before = read_file(path)
+    before = _read_text(path)
     after, count = edited(before, arguments)
-    _refuse_new_masks(before, after)
-    write_file(path, after)
-    return await _report(
-        f"Edited {arguments.file_path}{f' in {count} places' if count > 1 else ''}.", path, context
-    )
+    _refuse_new_masks(before.text, after)
+    try:
+        write_file(path, before.encode(after))
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"Nothing was written: the file is not UTF-8, and {before.encoding} has no "
+            f"{after[error.start]!r}. Do without it, or convert the file with iconv first."
+        ) from None
+    places = f" in {count} places" if count > 1 else ""
+    return await _report(f"Edited {arguments.file_path}{places}.", path, context)
 
 
-def edited(before: bytes, arguments: Edit) -> tuple[bytes, int]:
-    """Work on bytes, so that all else stays as it is. Line ends match either way, and follow the file's."""
+def edited(before: TextFile, arguments: Edit) -> tuple[str, int]:
+    """Line ends match either way. New lines end as those that they replace do, or else as the file's."""
     if arguments.old_string == arguments.new_string:
         raise ToolError("old_string and new_string are the same.")
-    old, new = (re.split(rb"\r?\n", text.encode()) for text in (arguments.old_string, arguments.new_string))
-    replacement = (b"\r\n" if 2 * before.count(b"\r\n") > before.count(b"\n") else b"\n").join(new)
-    after, count = re.subn(rb"\r?\n".join(map(re.escape, old)), lambda _: replacement, before)
+    old, new = (re.split(r"\r?\n", text) for text in (arguments.old_string, arguments.new_string))
+    usual = before.newline
+    line_end = CR if usual == CR else r"\r?\n"
+
+    def replacement(found: re.Match[str]) -> str:
+        return (TextFile(found[0]).newline if len(old) > 1 else usual).join(new)
+
+    after, count = re.subn(line_end.join(map(re.escape, old)), replacement, before.text)
+    if count == 0 and MASK in arguments.old_string:
+        raise ToolError(f"old_string is not in the file. {MASK} stands for hidden text: edit around it.")
     if count == 0:
-        hint = (
-            f"{MASK} stands for text that you cannot see: edit around it"
-            if MASK in arguments.old_string
-            else ""
-        )
-        raise ToolError(
-            f"old_string is not in the file. {hint or 'Read it again, and copy the text exactly'}."
-        )
+        raise ToolError("old_string is not in the file. Read it again, and copy the text exactly.")
     if count > 1 and not arguments.replace_all:
         raise ToolError(
             f"old_string occurs {count} times. Include more of its surroundings, or set replace_all."
@@ -133,8 +157,8 @@ def edited(before: bytes, arguments: Edit) -> tuple[bytes, int]:
     return after, count
 
 
-def _refuse_new_masks(before: bytes, after: bytes) -> None:
-    if after.count(MASK.encode()) > before.count(MASK.encode()):
+def _refuse_new_masks(before: str, after: str) -> None:
+    if after.count(MASK) > before.count(MASK):
         raise ToolError(
             f"Nothing was written: {MASK} stands for a secret that you cannot see, and writing it would "
             "destroy the real value. Use Edit on the text around it."

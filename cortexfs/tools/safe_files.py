@@ -15,15 +15,21 @@ LARGEST_FILE = 32 << 20
 FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def read_file(path: str, limit: int = LARGEST_FILE) -> bytes:
+class TooLargeError(ToolError):
+    """The file is larger than the file tools take."""
+
+
+def read_file(path: str) -> bytes:
     with _parent(path) as (folder, name):
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
         status = os.fstat(fd)
         _require_file(path, status)
-        if status.st_size > limit:
-            raise ToolError(f"{path} is larger than {limit >> 20} MiB. Use Bash to take a part of it.")
+        if status.st_size > LARGEST_FILE:
+            raise TooLargeError(
+                f"{path} is larger than {LARGEST_FILE >> 20} MiB. Use Bash to take a part of it."
+            )
         with open(fd, "rb", buffering=0, closefd=False) as file:
             return file.readall()
     finally:
@@ -31,7 +37,7 @@ def read_file(path: str, limit: int = LARGEST_FILE) -> bytes:
 
 
 def write_file(path: str, data: bytes) -> None:
-    """Replace the file whole or not at all, keeping its mode and owner."""
+    """Replace the file whole or not at all, keeping its mode and owner. It then survives a power cut."""
     with _parent(path, create=True) as (folder, name):
         before = _existing(path, folder, name)
         draft = f".cortexfs-{os.urandom(6).hex()}.tmp"
@@ -49,6 +55,15 @@ def write_file(path: str, data: bytes) -> None:
             raise
         finally:
             os.close(fd)
+        _sync_names(folder)
+
+
+def _sync_names(folder: int) -> None:
+    fd = os.open(".", os.O_RDONLY, dir_fd=folder)  # One opened with O_PATH cannot be synced.
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
 
 
 def _existing(path: str, folder: int, name: str) -> os.stat_result | None:
@@ -78,6 +93,7 @@ def _parent(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
+                    _sync_names(folder)
             inner = os.open(part, FOLDER, dir_fd=folder)
             os.close(folder)
             folder = inner

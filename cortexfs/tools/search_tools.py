@@ -13,8 +13,9 @@ import msgspec
 from msgspec import Meta
 
 from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError
-from cortexfs.tools.file_tools import clip, is_binary, text_lines
-from cortexfs.tools.safe_files import read_file
+from cortexfs.tools.file_tools import clip, text_lines
+from cortexfs.tools.safe_files import LARGEST_FILE, TooLargeError, read_file
+from cortexfs.tools.text_files import decode
 
 if TYPE_CHECKING:
     import regex
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 SECONDS = 20
 MOST_FILES = 500
 MOST_ALTERNATIVES = 256
+LONGEST_HIT = 500
 TOO_SLOW = f"The search took more than {SECONDS} seconds. Narrow the path, or simplify the pattern."
 
 Folder = Annotated[str, Meta(description="Where to look. The workspace, if left out.")]
@@ -134,6 +136,8 @@ def _file_filter(pattern: str) -> Callable[[str], bool]:
             raise ToolError(f"The pattern has more than {MOST_ALTERNATIVES} alternatives.")
     if any(one.count("*") > 8 for one in patterns):
         raise ToolError("The pattern has more than 8 stars.")
+    # Brackets are as often part of a name, as in app/[slug]/page.tsx. A leading # would make a comment.
+    patterns += [re.sub(r"(?<!\\)([][]|^#)", r"\\\1", one) for one in patterns]
     try:
         return GitIgnoreSpec.from_lines(["*", *patterns] if pattern.startswith("!") else patterns).match_file
     except ValueError as error:
@@ -175,27 +179,38 @@ async def grep(arguments: Grep, context: ToolContext) -> str:
         raise ToolError(f"The pattern is not a valid regular expression: {error}") from error
     walk = Walk("Grep", context)
 
+    too_large: list[str] = []
+
     def lines() -> Iterator[str]:
         for path in walk.files(arguments.glob):
-            yield from _grep_file(path, pattern, arguments, walk, context)
+            try:
+                file = decode(read_file(path))
+            except (OSError, ToolError) as error:
+                if path == walk.root:
+                    raise
+                # A link, a device or an unreadable file is passed over, like a binary one.
+                too_large.extend([walk.shown(path)] if isinstance(error, TooLargeError) else [])
+            else:
+                if file:
+                    yield from _grep_file(
+                        walk.shown(path), text_lines(file, context), pattern, arguments, walk
+                    )
 
-    return await _listing(lines, arguments.head_limit)
+    found = await _listing(lines, arguments.head_limit)
+    if too_large:
+        found += f"\n[Not searched, being over {LARGEST_FILE >> 20} MiB: {clip(', '.join(too_large))}]"
+    return found
 
 
 def _grep_file(
-    path: str, pattern: "regex.Pattern[str]", arguments: Grep, walk: Walk, context: ToolContext
+    name: str, lines: list[str], pattern: "regex.Pattern[str]", arguments: Grep, walk: Walk
 ) -> Iterator[str]:
-    try:
-        data = read_file(path)
-    except (OSError, ToolError):
-        if path == walk.root:
-            raise
-        return  # A link, a device, a huge or unreadable file: like a binary one, it is not searched.
-    lines = [] if is_binary(data) else text_lines(data, context)
-    if not pattern.search("\n".join(lines), timeout=walk.seconds_left(), concurrent=True):
+    # One search rules out most files, unless the pattern could tell a line from the whole.
+    by_line_only = re.search(r"\\[AZz]|\(\?<?!", pattern.pattern)
+    if not (by_line_only or pattern.search("\n".join(lines), timeout=walk.seconds_left(), concurrent=True)):
         return
-    hits = {index for index, line in enumerate(lines) if pattern.search(line, timeout=walk.seconds_left())}
-    name = walk.shown(path)
+    searches = (pattern.search(line, timeout=walk.seconds_left()) for line in lines)
+    hits = {index: found.span() for index, found in enumerate(searches) if found}
     if hits and arguments.output_mode != "content":
         yield f"{name}:{len(hits)}" if arguments.output_mode == "count" else name
         return
@@ -204,7 +219,9 @@ def _grep_file(
         {near for hit in hits for near in range(max(hit - before, 0), min(hit + after + 1, len(lines)))}
     ):
         mark = ":" if index in hits else "-"
-        yield f"{name}{mark}{index + 1}{mark}{clip(lines[index], 500)}"
+        start, end = hits.get(index, (0, 0))
+        skipped = max(start - LONGEST_HIT // 5, 0) if end > LONGEST_HIT else 0
+        yield f"{name}{mark}{index + 1}{mark}{clip(lines[index], LONGEST_HIT, skipped)}"
 
 
 GLOB = Tool(

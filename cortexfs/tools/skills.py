@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,12 +10,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from cortexfs.config import frontmatter
 from cortexfs.errors import CortexError
 from cortexfs.home.paths import Home
 from cortexfs.tools.base import Arguments, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.events import SkillLoaded
+from cortexfs.tools.text_files import decode
 
-FRONTMATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 LARGEST_SKILL = 200_000
 LONGEST_DESCRIPTION = 1024
 
@@ -71,24 +71,12 @@ def find_skills(plugin: Path) -> Iterator[Skill]:
 
 @lru_cache(maxsize=256)
 def _parse(path: Path, content: bytes) -> Skill:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    head = FRONTMATTER.match(text)
     try:
-        fields = (YAML(typ="base", pure=True).load(head[1]) if head else None) or {}
-    except (YAMLError, RecursionError) as error:
-        reason = getattr(error, "problem", None) or "it cannot be parsed"
-        raise CortexError(
-            f"{path}: the frontmatter is not valid YAML: {reason}. Put values with : in quotes."
-        ) from None
-    body = text[head.end() if head else 0 :].strip()
-    if isinstance(fields, dict):
-        name, description = (
-            fields.get("name") or path.parent.name,
-            fields.get("description") or body.partition("\n")[0],
-        )
-        if isinstance(name, str) and isinstance(description, str):
-            return Skill(name, " ".join(description.split())[:LONGEST_DESCRIPTION], body, path, content)
-    raise CortexError(f"{path}: the frontmatter must give name and description as text.")
+        if (file := decode(content)) is None:
+            raise ValueError("it is not text")
+        fields, body = frontmatter.split(file.plain)
+        name, description = (frontmatter.text_field(fields or {}, key) for key in ("name", "description"))
+    except ValueError as error:
+        raise CortexError(f"The skill {path} cannot be used: {error}.") from None
+    summary = " ".join((description or body.partition("\n")[0]).split())[:LONGEST_DESCRIPTION]
+    return Skill(name or path.parent.name, summary, body, path, content)

@@ -17,6 +17,7 @@ from cortexfs.record.messages import ToolCall, ToolMessage
 from cortexfs.text import shorten
 from cortexfs.tools.base import Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.catalog import Catalog
+from cortexfs.tools.file_names import as_on_disk
 from cortexfs.tools.permissions import Decision, Gate
 from cortexfs.tools.processes import Processes
 from cortexfs.tools.sandbox import Sandbox
@@ -93,9 +94,9 @@ class Toolbox:
         try:
             tool = self._catalog.find(call.name)
             arguments = _parse(tool, call.arguments)
-            decision = await self.gate.authorize(
-                tool.name, tool.access(arguments) if tool.access else (), scratch=self._scratch()
-            )
+            asked = tool.access(arguments) if tool.access else ()
+            accesses = [as_on_disk(access, self.gate.site.workspace) for access in asked]
+            decision = await self.gate.authorize(tool.name, accesses, scratch=self._scratch())
         except STOPS_THE_TURN:
             raise
         except (ToolError, CortexError, OSError) as error:
@@ -172,8 +173,11 @@ def _parse(tool: Tool[Any], arguments: str) -> Any:
     if len(arguments) > LONGEST_ARGUMENTS:
         raise ToolError(f"The arguments of {tool.name} are longer than {LONGEST_ARGUMENTS:,} characters.")
     try:
-        # Not strict: small models write numbers and booleans as strings.
-        return msgspec.json.decode(arguments.strip() or "{}", type=tool.arguments, strict=False)
+        given = msgspec.json.decode(arguments.strip() or "{}")
+        # Models write null for an argument that they leave out, and numbers and booleans as strings.
+        if isinstance(given, dict) and tool.arguments is not dict:
+            given = {name: value for name, value in given.items() if value is not None}
+        return msgspec.convert(given, tool.arguments, strict=False)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise ToolError(f"The arguments of {tool.name} are not valid: {error}") from error
 

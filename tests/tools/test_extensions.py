@@ -41,9 +41,14 @@ async def test_a_skill_is_listed_loaded_and_recorded(bench):
     assert "release" in await bench.fails("Skill", skill="other")
 
 
+async def test_a_description_may_be_prose_with_colons(bench):
+    add_skill(bench, b"---\nname: release\ndescription: Use when: asked to ship\nlicense: MIT\n---\nTag it.")
+    assert bench.toolbox.visible[-1].description.endswith("- release: Use when: asked to ship")
+
+
 async def test_a_broken_skill_names_its_file(bench):
     add_skill(bench, b"---\nname: [\n---\n")
-    with pytest.raises(CortexError, match=r"SKILL\.md: the frontmatter"):
+    with pytest.raises(CortexError, match=r"SKILL\.md cannot be used: its frontmatter"):
         _ = bench.names
 
 
@@ -106,6 +111,8 @@ async def test_web_pages(bench):
     async def serve(request):
         if target := request.query.get("to"):
             raise web.HTTPFound(target)
+        if "old" in request.query:
+            return web.Response(body="<meta charset=shift_jis>日本".encode("sjis"), content_type="text/html")
         return web.Response(
             text="<script>x()</script><h1>Title</h1><p>A &amp; <a href='/b'>B</a>", content_type="text/html"
         )
@@ -119,6 +126,7 @@ async def test_web_pages(bench):
         assert await bench.ok("WebFetch", url=f"{url}?to=/") == "Title\n\nA & B (/b)"
         assert b"<script>" in bench.content(bench.log.history()[-1].original)
         assert "another server" in await bench.fails("WebFetch", url=f"{url}?to={other.make_url('/')}")
+        assert await bench.ok("WebFetch", url=f"{url}?old") == "日本"
         assert "404" in await bench.fails("WebFetch", url=f"{url}missing")
     assert "must begin" in await bench.fails("WebFetch", url=bench.workspace.as_uri())
 

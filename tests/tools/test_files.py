@@ -96,3 +96,85 @@ async def test_a_session_without_a_workspace_gets_a_clear_error(bench):
     bench.new_turn(site=Site(bench.home, None))
     assert "no workspace" in await bench.fails("Read", file_path="a")
     assert "no workspace" in await bench.fails("Bash", command="true")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+async def test_a_file_reads_the_same_however_it_was_saved_and_stays_that_way(bench, encoding, newline):
+    def saved(text):
+        return text.replace("\n", newline).encode(encoding)
+
+    file = bench.workspace / "a"
+    file.write_bytes(saved("café\nnaïve\n"))
+    assert (await bench.ok("Read", file_path="a")).startswith("1\tcafé\n2\tnaïve")
+    assert await bench.ok("Grep", pattern="^café$") == "a:1:café"
+    await bench.ok("Edit", file_path="a", old_string="é\nn", new_string="è\nà\nn")
+    assert file.read_bytes() == saved("cafè\nà\nnaïve\n")
+    await bench.ok("Write", file_path="a", content="thé\n")
+    assert file.read_bytes() == saved("thé\n")
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["日本語".encode("shift_jis"), "Привет".encode("cp1251"), "ééé".encode() + b"\xff", b"\x81\r\n\r\n\r\n"],
+)
+async def test_an_edit_leaves_all_other_bytes_alone(bench, start):
+    (bench.workspace / "a").write_bytes(start + b" one\ntwo\n")
+    await bench.ok("Read", file_path="a")
+    await bench.ok("Edit", file_path="a", old_string="one\ntwo", new_string="1\n2")
+    assert (bench.workspace / "a").read_bytes() == start + b" 1\n2\n"
+
+
+async def test_encodings_are_never_mixed_in_one_file(bench):
+    (bench.workspace / "a").write_bytes(b"caf\xe9\n")
+    assert "has no '→'" in await bench.fails("Edit", file_path="a", old_string="é", new_string="é→")
+    assert "now UTF-8" in await bench.ok("Write", file_path="a", content="é→")
+    assert (bench.workspace / "a").read_text() == "é→"
+
+
+async def test_a_secret_in_utf_16_is_masked_and_kept(bench):
+    (bench.workspace / "a").write_text(bench.secret, "utf-16")
+    assert await bench.ok("Read", file_path="a") == "1\t[masked secret]"
+    await bench.fails("Write", file_path="a", content="[masked secret]")
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"), [("re\u0301sume\u0301/a", "résumé/a"), ("At 9.41\u202fAM", "At 9.41 AM")]
+)
+async def test_a_name_is_found_as_it_looks_and_judged_as_it_is(bench, name, typed):
+    (bench.workspace / name).parent.mkdir(exist_ok=True)
+    (bench.workspace / name).write_text("one")
+    await bench.ok("Edit", file_path=typed, old_string="one", new_string="two")
+    assert (bench.workspace / name).read_text() == "two"
+    bench.configure(permissions=[{"tool": "Read", "pattern": name, "action": "deny"}])
+    assert "Permission denied" in await bench.fails("Read", file_path=typed)
+
+
+@pytest.mark.parametrize("name", ["app/[slug]/page.tsx", "[id].tsx", "#draft#"])
+async def test_glob_finds_a_name_that_looks_like_a_pattern(bench, name):
+    await bench.ok("Write", file_path=name, content="")
+    assert await bench.ok("Glob", pattern=name) == name
+
+
+async def test_grep_shows_the_match_in_a_long_line_and_names_what_it_skipped(bench):
+    (bench.workspace / "min.js").write_text(f"a\n{'x' * 5000}needle{'y' * 5000}")
+    (bench.workspace / "huge.log").touch()
+    os.truncate(bench.workspace / "huge.log", 33 << 20)
+    hit, note = (await bench.ok("Grep", pattern="needle")).split("\n")
+    assert ("xneedley" in hit, len(hit) < 600) == (True, True)
+    assert note == "[Not searched, being over 32 MiB: huge.log]"
+    assert "min.js:2:" in await bench.ok("Grep", pattern=r"\Ax")
+
+
+async def test_null_stands_for_an_argument_that_is_left_out(bench):
+    await bench.ok("Write", file_path="a", content="one")
+    assert await bench.ok("Read", file_path="a", offset=None, limit=None) == "1\tone"
+    assert "content" in await bench.fails("Write", file_path="a", content=None)
+    assert "names a folder" in await bench.fails("Write", file_path="new/", content="")
+
+
+async def test_a_written_file_and_the_way_to_it_are_synced_before_the_result(bench, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.add(os.fstat(fd).st_ino))
+    await bench.ok("Write", file_path="new/deep/a", content="one")
+    assert {(bench.workspace / name).stat().st_ino for name in (".", "new", "new/deep")} <= synced
