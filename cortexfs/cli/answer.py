@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import click
 
+from cortexfs.cli.completion import question_ids
 from cortexfs.cli.invocation import Invocation, invoked, read_text
 from cortexfs.cli.output import echo, note
 from cortexfs.cli.prompt import answer_of, describe, how_to_answer
@@ -17,7 +18,7 @@ from cortexfs.tools.base import Question
 
 
 @click.command()
-@click.argument("id", required=False)
+@click.argument("id", required=False, shell_complete=question_ids)
 @click.argument("text", default="")
 @invoked
 def answer(cli: Invocation, id: str | None, text: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from cortexfs.cli.completion import profile_names
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo, note, print_patch
 from cortexfs.cli.prompt import has_terminal
@@ -20,7 +21,12 @@ WATCHABLE_SECONDS = 0.5
 
 
 @click.command()
-@click.option("--profile", metavar="NAME", help="Use this profile of yours, and its real model.")
+@click.option(
+    "--profile",
+    metavar="NAME",
+    help="Use this profile of yours, and its real model.",
+    shell_complete=profile_names,
+)
 @invoked
 def demo(cli: Invocation, profile: str | None) -> None:
     """Watch a coder and a reviewer repair a small project.
