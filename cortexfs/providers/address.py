@@ -7,12 +7,13 @@ from urllib.parse import urlsplit
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import ModelUnavailableError
 
-_OPENAI = ("https://api.openai.com/v1", "OPENAI_API_KEY")
+_OPENAI = ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
 _VENDORS = {
     "openai-chat": (*_OPENAI, "/chat/completions"),
     "openai-responses": (*_OPENAI, "/responses"),
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY", "/v1/messages"),
+    "anthropic": ("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "/v1/messages"),
 }
+_SELLERS = ("openai", "anthropic", "openrouter", "deepseek", "gemini", "google", "groq", "mistral", "xai")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,12 @@ class Address:
 
 def address_of(profile: Profile) -> Address:
     """The vendor's usual key variable is only read for the vendor's own address."""
-    vendor_url, vendor_key, path = _VENDORS[profile.api or ""]
+    vendor, vendor_url, vendor_key, path = _VENDORS[profile.api or ""]
+    if not profile.base_url and not (seller := seller_of(profile) or vendor).startswith(vendor):
+        raise ModelUnavailableError(
+            f"The profile {profile.name!r} is for {seller} but has no baseUrl, so its key and prompts would "
+            f"go to {vendor_url}. Give it one in config/profiles.json."
+        )
     base = profile.base_url or vendor_url
     try:
         parts = urlsplit(base)
@@ -34,8 +40,10 @@ def address_of(profile: Profile) -> Address:
             raise ValueError("it must start with http:// or https:// and a host")
     except ValueError as error:
         raise ModelUnavailableError(f"The profile {profile.name!r} has a bad baseUrl: {error}.") from error
-    parts = parts._replace(path=parts.path.rstrip("/") + path)
-    variable = profile.api_key_env or (vendor_key if base.rstrip("/") == vendor_url else None)
+    # Vendors print their address with more or less of the path.
+    root = parts.path.rstrip("/").removesuffix(path)
+    parts = parts._replace(path=(root.removesuffix("/v1") if path.startswith("/v1") else root) + path)
+    variable = profile.api_key_env or (vendor_key if parts.geturl() == vendor_url + path else None)
     key = _key(profile, variable) if variable else None
     if key and parts.username and profile.api != "anthropic":
         raise ModelUnavailableError(
@@ -48,6 +56,12 @@ def address_of(profile: Profile) -> Address:
         headers |= {"x-api-key": key} if profile.api == "anthropic" else {"Authorization": f"Bearer {key}"}
     shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="")
     return Address(parts.geturl(), shown.geturl(), key, headers)
+
+
+def seller_of(profile: Profile) -> str | None:
+    """Whom the profile says that it buys from, by its `provider` or by the usual name of a key."""
+    by_key = next((name for name in _SELLERS if profile.api_key_env == f"{name.upper()}_API_KEY"), None)
+    return profile.provider.lower() if profile.provider else by_key
 
 
 def _key(profile: Profile, variable: str) -> str:

@@ -66,7 +66,7 @@ class Catalog:
             raise CortexError(
                 f"A cost cap needs a price, and none is known for the model {profile.model!r}. Give the "
                 f"profile {profile.name!r} one in config/profiles.json, in USD per million tokens: "
-                '"price": {"input": 3, "output": 15}.'
+                '"price": {"input": 3, "output": 15, "cacheRead": 0.3, "cacheWrite": 3.75}.'
             )
 
     def context_window(self, profile: Profile) -> int | None:
@@ -78,7 +78,7 @@ class Catalog:
     def _listing(self, profile: Profile, model: str) -> Listing:
         if self._listings is None:
             self._listings = self._load()
-        key, now = f"{profile.provider or ''} {_host(profile.base_url)} {model}", time.time()
+        key, now = f"{profile.provider or ''} {_place(profile.base_url)} {model}", time.time()
         listing = self._listings.get(key)
         if listing is None or listing.expires <= now:
             listing = _look_up(profile, model, now)
@@ -102,8 +102,9 @@ class Catalog:
             logger.warning("Cannot keep the price cache %s: %s", self._file, error.strerror)
 
 
-def _host(url: str | None) -> str:
-    return (url or "").partition("://")[2].partition("/")[0].rpartition("@")[2]
+def _place(url: str | None) -> str:
+    """The URL without a login or a query. Its path counts: a router has one for each seller."""
+    return (url or "").partition("://")[2].partition("?")[0].rpartition("@")[2]
 
 
 def _look_up(profile: Profile, model: str, now: float) -> Listing:
@@ -126,7 +127,11 @@ def _find(profile: Profile, model: str) -> "tuple[Provider, ModelInfo] | None":
     from genai_prices.data_snapshot import get_snapshot
 
     table = get_snapshot()
-    for clue in ((None, profile.provider, None), (None, None, profile.base_url), (model.lower(), None, None)):
+    # Google lists its models under `models/`, and Claude Code marks a long context with `[1m]`.
+    seller, model = profile.provider, model.lower().removeprefix("models/").removesuffix("[1m]")
+    if "/" in model and not (seller or profile.base_url):
+        seller, model = model.split("/", 1)  # As opencode and PI name a model.
+    for clue in ((None, seller, None), (None, None, profile.base_url), (model, None, None)):
         try:
             provider = table.find_provider(*clue)
         except LookupError:
@@ -135,7 +140,7 @@ def _find(profile: Profile, model: str) -> "tuple[Provider, ModelInfo] | None":
     else:
         # OpenAI's embedding and audio models carry no maker's mark in their names.
         provider = table.find_provider(None, "openai", None)
-    info = provider.find_model(model.lower(), all_providers=table.providers)
+    info = provider.find_model(model, all_providers=table.providers)
     return (provider, info) if info else None
 
 

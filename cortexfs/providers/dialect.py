@@ -60,5 +60,16 @@ def own(part: Reasoning, api: str, model: str) -> Json:
     return part.opaque if part.api == api and part.opaque and part.opaque.get("model") == model else {}
 
 
+def effort(profile: Profile) -> str | None:
+    """The profile's `thinking`, in OpenAI's words."""
+    return "none" if profile.thinking == "off" else profile.thinking
+
+
+def router_caching(profile: Profile) -> Json:
+    """Unless it is asked to cache, OpenRouter charges for a Claude conversation in full at each call."""
+    wanted = "openrouter.ai" in (profile.base_url or "") and "anthropic/" in (profile.model or "")
+    return {"cache_control": {"type": "ephemeral"}} if wanted else {}
+
+
 def joined(items: list[Json]) -> bytes:
     return msgspec.json.encode(items)[1:-1]

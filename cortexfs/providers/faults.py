@@ -10,24 +10,37 @@ from typing import Any, Literal
 
 import msgspec
 
-Kind = Literal["transient", "limit", "overflow", "unavailable", "rejected"]
+Kind = Literal["transient", "limit", "overflow", "stale", "unavailable", "rejected"]
 
 _LONGEST_MESSAGE = 1000
 _LONGEST_WAIT = 32 * 86400
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION = r"(\d+(?:\.\d+)?) ?(ms|s|m|h)"
 _OVERFLOW = (
-    r"context[_ ](?:length|window|size|limit)|(?:prompt|input) is too long|request_too_large"
-    r"|maximum (?:prompt length|number of tokens)|reduce the length"
+    r"context[_ ](?:length|window|size|limit)|(?:prompt|input) (?:is )?too long|request_too_large"
+    r"|maximum (?:prompt length|number of tokens|allowed input length)|reduce the length"
+    r"|model token limit|prompt token count|range of input length|prompt exceeds max"
 )
 _LIMIT = r"rate[_ ]limit|usage[_ ]limit|quota|resource_exhausted"
-_NO_CREDIT = r"insufficient_quota|credit balance|billing_error"
+_NO_CREDIT = (
+    r"insufficient[_ ](?:quota|balance|credits)|credit[_ ]balance|billing_(?:error|hard_limit|not_active)"
+    r"|spend(?:ing)?[_ ]limit|organization_usage_limit|specified (?:\w+ )?api usage limits"
+)
+_NO_ALLOWANCE = r"quota exceeded for .*limit: 0\b"
+_BAD_KEY = (
+    r"authentication_error|permission_error|(?:valid|incorrect)[_ ]api[_ ]key|api key (?:not valid|expired)"
+)
+_STALE = (
+    r"invalid `?signature`? in `?thinking|invalid_encrypted_content|(?:corrupted|invalid) thought signature"
+)
+_BAD_REQUEST = r"invalid_(?:request|prompt|image|base64)|_policy|image_(?:too|parse|file)|unsupported_image"
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
     kind: Kind
-    """`unavailable` is the profile's fault, so another may serve; `rejected` is the request's."""
+    """`unavailable` is the profile's fault, so another may serve; `rejected` is the request's. `stale` is a
+    request that would pass without the earlier reasoning in it."""
     message: str
     retry_after: float | None = None
 
@@ -62,6 +75,8 @@ def _details(error: object) -> dict[str, Any]:
 def _classify(status: int | None, headers: Mapping[str, str], error: object, prefix: str) -> Fault:
     details = _details(error)
     said = str(details.get("message") or details.get("error") or details.get("detail") or "")
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        said += f": {metadata['raw']}"  # OpenRouter's own message says only that its provider failed.
     said = " ".join(said[:_LONGEST_MESSAGE].split())
     words = f"{details.get('type')} {details.get('code')} {said}".lower()
     wait = next(_waits(headers, details, words, limited=status == 429), None)
@@ -70,7 +85,7 @@ def _classify(status: int | None, headers: Mapping[str, str], error: object, pre
 
 
 def _kind(status: int | None, words: str, wait: float | None) -> Kind:
-    if wait is None and re.search(_NO_CREDIT, words):
+    if (wait is None and re.search(_NO_CREDIT, words)) or re.search(_NO_ALLOWANCE, words):
         return "unavailable"  # No wait brings credit back.
     if "request too large" in words:
         return "overflow"  # It is over the per-minute limit by itself, so it would wait for ever.
@@ -78,8 +93,12 @@ def _kind(status: int | None, words: str, wait: float | None) -> Kind:
         return "limit"
     if status == 413 or re.search(_OVERFLOW, words):
         return "overflow"
+    if re.search(_STALE, words):
+        return "stale"
+    if status in (None, 400) and re.search(_BAD_KEY, words):
+        return "unavailable"
     if status is None:
-        return "rejected" if "invalid_request" in words or "invalid_prompt" in words else "transient"
+        return "rejected" if re.search(_BAD_REQUEST, words) else "transient"
     if status in (408, 409) or status >= 500:
         return "transient"
     return "unavailable" if status in (401, 402, 403, 404, 405) or status < 400 else "rejected"

@@ -11,6 +11,7 @@ ZERO = Decimal(0)
 NOT_SERVED = Cost(estimated=ZERO, basis={"source": "not served"})
 """A request that never arrived, or that the provider turned away, is not billed."""
 
+_OWN = "profile"
 _MILLION = 1_000_000
 _BYTES_PER_TOKEN = 4
 _GUESSED_OUTPUT = 1000
@@ -42,7 +43,7 @@ class Rates(Model, frozen=True):
             "cacheWrite": price.cache_write,
             "cacheWrite1h": price.cache_write_1h,
         }
-        return cls("profile", {category: rate for category, rate in given.items() if rate is not None})
+        return cls(_OWN, {category: rate for category, rate in given.items() if rate is not None})
 
     def at(self, prompt: int) -> dict[str, Decimal]:
         rates = self.base
@@ -70,6 +71,9 @@ def cost_of(usage: Usage | None, rates: Rates | None, guessed: Tokens, billing: 
         )
     tokens = usage.tokens or guessed
     amount, basis, unpriced = _charge(rates, tokens, usage.searches)
+    if usage.premium and rates.source != _OWN:
+        amount *= usage.premium
+        basis["premium"] = str(usage.premium)
     doubt = usage.doubt if usage.tokens else "the provider reported no usage"
     if unpriced and not doubt:
         doubt = f"no {unpriced} price is set"

@@ -3,13 +3,20 @@
 from dataclasses import dataclass
 from decimal import Decimal
 from math import isfinite
+from operator import add
 from typing import Any
+
+from msgspec.structs import astuple
 
 from cortexfs.record.attempts import Tokens
 
 RawUsage = dict[str, Any]
 
 _STANDARD = (None, "", "auto", "default", "standard", "on_demand")
+_DISCOUNTED = ("flex", "batch")
+_USUAL_PREMIUM = Decimal(2)
+_US_ONLY_PREMIUM = Decimal("1.1")
+_TICKS_PER_USD = 10**10
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +31,8 @@ class Usage:
     """Why list prices cannot be applied to these counts."""
     partial: bool = False
     """The response ended before its output was counted."""
+    premium: Decimal | None = None
+    """The multiple of list prices that the call is sold at, if it is more than one."""
 
 
 def _count(raw: object, *names: str) -> int:
@@ -35,16 +44,32 @@ def _count(raw: object, *names: str) -> int:
     return 0
 
 
+def _field(raw: object, name: str) -> object:
+    return raw.get(name) if isinstance(raw, dict) else None
+
+
+def _amount(value: object) -> Decimal | None:
+    valid = isinstance(value, int | float) and isfinite(value) and value >= 0
+    return Decimal(str(value)) if valid else None
+
+
 def _reported(raw: RawUsage) -> Decimal | None:
-    cost = raw.get("cost")
+    if ticks := raw.get("cost_in_usd_ticks"):
+        return (amount := _amount(ticks)) and amount / _TICKS_PER_USD
+    cost = _amount(raw.get("cost"))
+    if cost is None or not raw.get("is_byok"):
+        return cost
     # With the user's own upstream key, a router's `cost` is only its fee.
-    if isinstance(cost, int | float) and isfinite(cost) and cost >= 0 and not raw.get("is_byok"):
-        return Decimal(str(cost))
-    return None
+    upstream = _amount(_field(raw.get("cost_details"), "upstream_inference_cost"))
+    return cost + upstream if upstream else None
 
 
-def _tier_doubt(*tiers: object) -> str | None:
-    return next((f"the {tier} tier has prices of its own" for tier in tiers if tier not in _STANDARD), None)
+def _tier(*tiers: object) -> tuple[str | None, Decimal | None]:
+    """Why list prices do not hold on a service tier, and the premium to guess with."""
+    for tier in tiers:
+        if tier not in _STANDARD:
+            return f"the {tier} tier has prices of its own", None if tier in _DISCOUNTED else _USUAL_PREMIUM
+    return None, None
 
 
 def openai_usage(
@@ -71,20 +96,40 @@ def openai_usage(
     if apart > 0 and reasoning in (0, apart):
         output, reasoning, apart = output + apart, apart, 0
     fresh = prompt - read - written - heard
-    doubt = _tier_doubt(tier)
-    if heard and (read or written):
+    doubt, premium = _tier(tier)
+    if inputs and _count(_field(inputs, "cache_write_tokens_details"), "ttl_12h_tokens"):
+        doubt, premium = "the 12-hour cache has prices of its own", _USUAL_PREMIUM
+    elif heard and (read or written):
         doubt = "cached and audio tokens overlap by an unknown amount"
     elif fresh < 0 or apart > 0 or reasoning + spoken > output:
         doubt = "the provider's token counts do not add up"
     tokens = Tokens(max(fresh, 0), read, written, 0, max(output - spoken, 0), reasoning, heard, spoken)
-    return Usage(raw, tokens, _reported(raw), searches, doubt)
+    return Usage(raw, tokens, _reported(raw), searches, doubt, premium=premium)
 
 
 def anthropic_usage(raw: RawUsage) -> Usage:
+    """The counts at the top leave out the work of a compaction on the server, and of other models."""
+    tokens = _anthropic_tokens(raw)
+    doubt, premium = _tier(raw.get("service_tier"), raw.get("speed"))
+    iterations = raw.get("iterations")
+    for step in iterations if isinstance(iterations, list) else ():
+        kind = _field(step, "type")
+        if kind in ("compaction", "advisor_message"):
+            tokens = Tokens(*map(add, astuple(tokens), astuple(_anthropic_tokens(step))))
+        if kind in ("advisor_message", "fallback_message"):
+            doubt = f"the provider had {step.get('model')} do some of the work"
+    if raw.get("inference_geo") == "us":
+        premium = (premium or 1) * _US_ONLY_PREMIUM
+    searches = _count(raw.get("server_tool_use"), "web_search_requests")
+    counted = tokens if prompt_size(tokens) else None
+    return Usage(raw, counted, _reported(raw), searches, doubt, premium=premium)
+
+
+def _anthropic_tokens(raw: RawUsage) -> Tokens:
     """The input count leaves out cached tokens. Cache writes are split by how long they are kept."""
     written = _count(raw, "cache_creation_input_tokens")
     hour = _count(raw.get("cache_creation"), "ephemeral_1h_input_tokens")
-    tokens = Tokens(
+    return Tokens(
         input=_count(raw, "input_tokens"),
         cache_read=_count(raw, "cache_read_input_tokens"),
         cache_write=max(written - hour, _count(raw.get("cache_creation"), "ephemeral_5m_input_tokens")),
@@ -92,9 +137,6 @@ def anthropic_usage(raw: RawUsage) -> Usage:
         output=_count(raw, "output_tokens"),
         reasoning=_count(raw.get("output_tokens_details"), "thinking_tokens"),
     )
-    searches = _count(raw.get("server_tool_use"), "web_search_requests")
-    doubt = _tier_doubt(raw.get("service_tier"), raw.get("speed"))
-    return Usage(raw, tokens if prompt_size(tokens) else None, _reported(raw), searches, doubt)
 
 
 def prompt_size(tokens: Tokens) -> int:

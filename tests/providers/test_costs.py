@@ -108,6 +108,18 @@ def test_a_reported_charge_and_a_subscription_are_kept_apart_from_the_estimate()
         (openai_usage({"prompt_tokens": 0, "completion_tokens": 0}), "no usage"),
         (openai_usage({"prompt_tokens": 9}), "no usage"),
         (openai_usage(PLAIN, "priority"), "priority tier"),
+        (
+            anthropic_usage(
+                {"input_tokens": 9, "iterations": [{"type": "fallback_message", "model": "other"}]}
+            ),
+            "had other do",
+        ),
+        (
+            openai_usage(
+                PLAIN | {"prompt_tokens_details": {"cache_write_tokens_details": {"ttl_12h_tokens": 5}}}
+            ),
+            "12-hour",
+        ),
         (anthropic_usage({"input_tokens": 9, "output_tokens": 9, "speed": "fast"}), "fast tier"),
         (openai_usage(PLAIN | {"prompt_tokens_details": {"audio_tokens": 5, "cached_tokens": 5}}), "overlap"),
         (openai_usage(PLAIN | {"prompt_tokens_details": {"cached_tokens": 2000}}), "do not add up"),
@@ -120,6 +132,51 @@ def test_what_cannot_be_worked_out_is_unknown_with_a_guess(usage, why):
     assert cost.estimated is None
     assert why in cost.unknown
     assert cost.guess > 0
+
+
+@pytest.mark.parametrize(
+    ("said", "charge"),
+    [
+        (
+            {"cost": 0.001, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.02}},
+            Decimal("0.021"),
+        ),
+        ({"cost": 0.001, "is_byok": True}, None),
+        ({"cost_in_usd_ticks": 78_280_000}, Decimal("0.007828")),
+    ],
+)
+def test_a_reported_charge_is_the_whole_charge(said, charge):
+    assert openai_usage(PLAIN | said).reported == charge
+
+
+def test_what_the_counts_at_the_top_leave_out_is_charged_too():
+    listed, raw = Rates("table", RATES.base), {"input_tokens": 1000, "output_tokens": 200}
+    steps = [raw | {"type": "compaction"}, raw | {"type": "message"}]
+
+    assert cost_of(anthropic_usage(raw), listed, GUESSED).estimated == Decimal("0.006")
+    assert cost_of(anthropic_usage(raw | {"iterations": steps}), listed, GUESSED).estimated == Decimal(
+        "0.012"
+    )
+    assert cost_of(anthropic_usage(raw | {"inference_geo": "us"}), listed, GUESSED).estimated == Decimal(
+        "0.0066"
+    )
+    assert cost_of(openai_usage(PLAIN, "priority"), listed, GUESSED).guess == Decimal("0.012")
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "listed"),
+    [
+        ("anthropic/claude-sonnet-4-6", None, "anthropic/claude-sonnet-4-6"),
+        ("claude-sonnet-4-6[1m]", None, "anthropic/claude-sonnet-4-6"),
+        (
+            "models/gemini-2.5-pro",
+            "https://generativelanguage.googleapis.com/v1beta/openai",
+            "google/gemini-2.5-pro",
+        ),
+    ],
+)
+def test_a_model_is_found_as_programs_and_vendors_spell_it(home, model, url, listed):
+    assert Catalog(home).rates(Profile("p", model=model, base_url=url)).source.endswith(listed)
 
 
 def test_a_free_model_costs_nothing_whatever_it_reports():

@@ -28,6 +28,20 @@ def fault(status, headers=None, **error):
         (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}, "overflow"),
         (400, {"type": "exceed_context_size_error"}, "overflow"),
         (400, {"message": "Unknown parameter"}, "rejected"),
+        (400, {"message": "Invalid `signature` in `thinking` block"}, "stale"),
+        (400, {"code": "invalid_encrypted_content"}, "stale"),
+        (400, {"message": "Prompt too long"}, "overflow"),
+        (400, {"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}}, "overflow"),
+        (400, {"message": "Please pass a valid API key"}, "unavailable"),
+        (400, {"message": "You have reached your specified API usage limits."}, "unavailable"),
+        (429, {"code": "project_spend_limit_exceeded"}, "unavailable"),
+        (429, {"code": "credit_balance_exhausted"}, "unavailable"),
+        (
+            429,
+            {"message": "Quota exceeded for metric: requests, limit: 0. Please retry in 9s."},
+            "unavailable",
+        ),
+        (429, {"message": "Quota exceeded for metric: requests, limit: 20. Please retry in 9s."}, "limit"),
         (401, {}, "unavailable"),
         (307, {}, "unavailable"),
         (529, {"type": "overloaded_error"}, "transient"),
@@ -59,3 +73,8 @@ def test_errors_in_other_shapes_keep_their_message():
     assert http_fault(400, {}, b'[{"error": {"message": "bad"}}]').message == "HTTP 400: bad"
     assert stream_fault({"code": 429, "message": "busy"}).kind == "limit"
     assert stream_fault({"type": "rate_limit_error"}).kind == "limit"
+
+
+@pytest.mark.parametrize("code", ["bio_policy", "misalignment_policy_violation", "invalid_image"])
+def test_a_response_that_would_fail_again_is_not_paid_for_again(code):
+    assert stream_fault({"code": code, "message": "No."}).kind == "rejected"

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cortexfs.providers.faults import stream_fault
+from cortexfs.providers.faults import Fault, stream_fault
 from cortexfs.providers.parser import Parser, Part, Stop, Wire
 from cortexfs.providers.usage import RawUsage, Usage, anthropic_usage
 from cortexfs.record.messages import Reasoning, Text
@@ -16,6 +16,10 @@ _STOPS: dict[str, Stop] = {
     "pause_turn": "length",
     "refusal": "refusal",
 }
+
+
+class _StopDetails(Wire):
+    explanation: str | None = None
 
 
 class _Content(Wire):
@@ -31,11 +35,13 @@ class _Content(Wire):
     input: Any = None
     partial_json: str | None = None
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
 
 
 class _Message(Wire):
     content: list[_Content] | None = None
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
     usage: RawUsage | None = None
     error: Any = None
 
@@ -68,7 +74,7 @@ class AnthropicParser(Parser):
         self._usage: RawUsage = {}
         self._counted = False
         """The output count at the start of a stream is a placeholder."""
-        self._reason: str | None = None
+        self._ending: _Content | _Message = _Content()
 
     def event(self, data: bytes) -> str:
         if data[:6] == b"[DONE]":
@@ -84,14 +90,16 @@ class AnthropicParser(Parser):
         elif event.message and event.type == "message_start":
             self._usage = event.message.usage or {}
         elif event.type == "message_delta":
-            self._reason = (event.delta and event.delta.stop_reason) or self._reason
+            if event.delta and event.delta.stop_reason:
+                self._ending = event.delta
             counts = {name: value for name, value in (event.usage or {}).items() if value is not None}
             if "output_tokens" in counts:
                 self._counted, self._usage["output_tokens"] = True, counts["output_tokens"]
             # Some servers repeat the input counts here as zeros.
             self._usage |= {name: value for name, value in counts.items() if value or name not in self._usage}
         elif event.type == "message_stop":
-            self.stop, self.closed = _STOPS.get(self._reason or "", "end"), True
+            self.closed = True
+            self._end(self._ending)
         return ""
 
     def whole(self, data: bytes) -> None:
@@ -101,7 +109,7 @@ class AnthropicParser(Parser):
         if message.error:
             self.fault = stream_fault(message.error)
         elif message.content is not None:
-            self.stop = _STOPS.get(message.stop_reason or "", "end")
+            self._end(message)
 
     def parts(self) -> list[Part]:
         return [part for block in self._blocks.values() if (part := self._part(block))]
@@ -115,6 +123,13 @@ class AnthropicParser(Parser):
             if self._counted
             else replace(usage, doubt="the output tokens were never reported", partial=True)
         )
+
+    def _end(self, ending: _Content | _Message) -> None:
+        self.stop = _STOPS.get(ending.stop_reason or "", "end")
+        if ending.stop_reason == "schema_enforcement_failed":
+            self.fault = Fault("transient", "the reply did not fit its schema")
+        elif self.stop == "refusal" and ending.stop_details:
+            self._blocks[-1] = _Block(_Content("text", ending.stop_details.explanation))
 
     def _extend(self, index: int, delta: _Content) -> str:
         block = self._blocks.get(index)

@@ -14,6 +14,7 @@ CONVERSATION = "messages"
 
 _CACHED: Json = {"cache_control": {"type": "ephemeral"}}
 _MAX_TOKENS = 32_000
+_LEAST_BUDGET, _ROOM_TO_ANSWER = 1024, 8000
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -22,12 +23,20 @@ def fields(profile: Profile, system: str, max_output_tokens: int | None) -> Json
     if profile.thinking == "off":
         body["thinking"] = {"type": "disabled"}
     elif profile.thinking and profile.thinking.isdecimal():
-        body["thinking"] = {"type": "enabled", "budget_tokens": int(profile.thinking)}
+        body |= _budgeted(int(profile.thinking), max_output_tokens)
     elif profile.thinking:
         body |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": profile.thinking}}
     if system:
         body["system"] = [{"type": "text", "text": system, **_CACHED}]
     return body
+
+
+def _budgeted(budget: int, limit: int | None) -> Json:
+    """The API has a smallest budget, and takes it out of `max_tokens`, which must be larger."""
+    limit = limit or max(_MAX_TOKENS, budget + _ROOM_TO_ANSWER)
+    budget = budget and min(max(budget, _LEAST_BUDGET), limit - _LEAST_BUDGET)
+    thinking = {"type": "enabled", "budget_tokens": budget}
+    return {"max_tokens": limit, "thinking": thinking if budget >= _LEAST_BUDGET else {"type": "disabled"}}
 
 
 def opening(system: str) -> list[Json]:
@@ -40,8 +49,10 @@ def tool(name: str, description: str, schema: Json) -> Json:
 
 def reply(message: AssistantMessage, model: str) -> list[Json]:
     blocks = [block for part in message.parts if (block := _part(part, model))]
-    said = any(block["type"] in ("text", "tool_use") for block in blocks)
-    return [{"role": "assistant", "content": blocks}] if said else []
+    # A message cannot end in thinking, as one does that was cut off.
+    while blocks and blocks[-1]["type"] not in ("text", "tool_use"):
+        blocks.pop()
+    return [{"role": "assistant", "content": blocks}] if blocks else []
 
 
 def exchange(exchange: Exchange, latest: bool) -> list[Json]:

@@ -4,21 +4,31 @@ from collections.abc import Sequence
 
 from cortexfs.config.profiles import Profile
 from cortexfs.providers.attachments import PDF, Content
-from cortexfs.providers.dialect import Exchange, Json, own, sendable
+from cortexfs.providers.dialect import Exchange, Json, effort, own, router_caching, sendable
 from cortexfs.record.messages import AssistantMessage, Reasoning, ToolCall
 
 CONVERSATION = "messages"
 
+_OPENAI_MODELS = ("gpt-5", "gpt-6", "o1", "o3", "o4")
+"""These refuse `max_tokens`, also behind a gateway. Most other servers know only that name."""
+_DEEPSEEK_MODELS = ("deepseek-v", "deepseek-flash", "deepseek-reasoner")
+_UNSIGNED: Json = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""What Gemini takes in place of its signature, on a call that another model made."""
+
 
 def fields(profile: Profile, system: str, max_output_tokens: int | None) -> Json:
-    at_openai = profile.base_url is None or "openai." in profile.base_url
-    return {
+    url, model = profile.base_url or "api.openai.com", profile.model or ""
+    at_openai = "openai." in url or model.startswith(_OPENAI_MODELS)
+    body: Json = {
         "model": profile.model,
         "stream": True,
         "stream_options": {"include_usage": True},
         "max_completion_tokens" if at_openai else "max_tokens": max_output_tokens,
-        "reasoning_effort": "none" if profile.thinking == "off" else profile.thinking,
+        "reasoning_effort": effort(profile),
     }
+    if profile.thinking == "off" and "api.deepseek.com" in url:
+        body |= {"reasoning_effort": None, "thinking": {"type": "disabled"}}
+    return body | router_caching(profile)
 
 
 def opening(system: str) -> list[Json]:
@@ -26,6 +36,8 @@ def opening(system: str) -> list[Json]:
 
 
 def tool(name: str, description: str, schema: Json) -> Json:
+    if schema.get("required") == []:  # Groq refuses that on a tool without arguments.
+        schema = {key: value for key, value in schema.items() if key != "required"}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
 
@@ -39,7 +51,11 @@ def reply(message: AssistantMessage, model: str) -> list[Json]:
                 item["reasoning_details"] = opaque["details"]
             else:
                 item[opaque["field"]] = part.text
+    if model.startswith(_DEEPSEEK_MODELS) and "reasoning" not in item:
+        item.setdefault("reasoning_content", "")  # DeepSeek refuses a reply without the field.
     if "tool_calls" in item:
+        if "gemini" in model and "reasoning_details" not in item:
+            item["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         return [item | {"content": item["content"] or None}]
     return [item] if item["content"] else []
 

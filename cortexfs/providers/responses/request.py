@@ -1,12 +1,16 @@
 """Writes Responses requests. Each carries the whole conversation, reasoning included."""
 
+from zlib import crc32
+
 from cortexfs.config.profiles import Profile
 from cortexfs.providers.attachments import PDF, Content
-from cortexfs.providers.dialect import Exchange, Json, Result, own, sendable
+from cortexfs.providers.dialect import Exchange, Json, Result, effort, own, router_caching, sendable
 from cortexfs.providers.parser import Part
 from cortexfs.record.messages import AssistantMessage, Text, ToolCall
 
 CONVERSATION = "input"
+
+_LONGEST_ID = 64
 
 
 def fields(profile: Profile, system: str, max_output_tokens: int | None) -> Json:
@@ -17,9 +21,9 @@ def fields(profile: Profile, system: str, max_output_tokens: int | None) -> Json
         "max_output_tokens": max_output_tokens,
     }
     if profile.thinking:
-        body["reasoning"] = {"effort": "none" if profile.thinking == "off" else profile.thinking}
+        body["reasoning"] = {"effort": effort(profile)}
         body["include"] = ["reasoning.encrypted_content"]
-    return body | {"instructions": system or None}
+    return body | router_caching(profile) | {"instructions": system or None}
 
 
 def opening(system: str) -> list[Json]:
@@ -54,13 +58,19 @@ def _part(part: Part, model: str) -> Json | None:
     if isinstance(part, Text):
         return {"type": "message", "role": "assistant", "content": part.text}
     if isinstance(part, ToolCall):
-        return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": sendable(part)}
+        return {
+            "type": "function_call",
+            "call_id": _id(part.id),
+            "name": part.name,
+            "arguments": sendable(part),
+        }
     opaque = own(part, "openai-responses", model)
-    item: Json = {"type": "reasoning", "id": opaque.get("id"), "summary": []}
+    item: Json = {"type": "reasoning", "summary": []}
     if opaque.get("encrypted"):
         item["encrypted_content"] = opaque["encrypted"]
+    # With an id, OpenAI would want the id of the next item too. Servers of open models insist on one.
     if opaque.get("plain"):
-        return item | {"content": [{"type": "reasoning_text", "text": part.text}]}
+        return item | {"id": opaque.get("id"), "content": [{"type": "reasoning_text", "text": part.text}]}
     if part.text:
         item["summary"] = [{"type": "summary_text", "text": part.text}]
     return item if "encrypted_content" in item else None
@@ -68,7 +78,7 @@ def _part(part: Part, model: str) -> Json | None:
 
 def _result(result: Result) -> Json:
     output = [_content(result.text), *map(_content, result.media)] if result.media else result.text
-    return {"type": "function_call_output", "call_id": result.call, "output": output}
+    return {"type": "function_call_output", "call_id": _id(result.call), "output": output}
 
 
 def _content(content: Content) -> Json:
@@ -77,3 +87,8 @@ def _content(content: Content) -> Json:
     if content.media_type == PDF:
         return {"type": "input_file", "filename": content.name, "file_data": content.url}
     return {"type": "input_image", "image_url": content.url, "detail": "auto"}
+
+
+def _id(call: str) -> str:
+    """The history may hold longer ids, from another provider or from an agent program."""
+    return call if len(call) <= _LONGEST_ID else f"{call[: _LONGEST_ID - 8]}{crc32(call.encode()):08x}"
