@@ -3,10 +3,11 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cortexfs.errors import CortexError
+from cortexfs.home.scratch import Scratch
 
 SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -35,6 +36,10 @@ PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/",
 
 class GitError(CortexError):
     """Git refused or failed. The message carries its own words."""
+
+
+class GitKilledError(GitError):
+    """A signal ended Git, which may have left its `.lock` files."""
 
 
 class Git:
@@ -97,8 +102,9 @@ class Git:
         except (git.GitCommandNotFound, OSError) as error:
             raise GitError(f"Git could not run in {self.folder}: {error}") from error
         if status not in answers:
-            cause = complaint.strip() or output.decode(errors="replace").strip()
-            raise GitError(f"git {arguments[0]} failed in {self.folder}: {cause}")
+            cause = complaint.strip() or output.decode(errors="replace").strip() or f"status {status}"
+            kind = GitKilledError if status < 0 else GitError
+            raise kind(f"git {arguments[0]} failed in {self.folder}: {cause}")
         return status, output
 
     def _command(self, arguments: Iterable[str]) -> list[str]:
@@ -114,8 +120,18 @@ class Git:
     @contextmanager
     def scratch_index(self) -> Iterator["Git"]:
         """The same repository with an empty index. The real one is neither locked nor changed."""
-        with tempfile.TemporaryDirectory(prefix="cortexfs-") as folder:
-            yield self.with_index(Path(folder) / "index")
+        with Scratch() as folder:
+            yield self.with_index(folder / "index")
+
+    def is_busy(self) -> bool:
+        """Whether any Git process works in this folder, and so may hold one of its `.lock` files."""
+        import psutil
+
+        folder = self.folder.resolve()
+        gits = (each for each in psutil.process_iter(["name"]) if each.info["name"] == "git")
+        with suppress(psutil.NoSuchProcess):
+            return any(Path(each.as_dict(["cwd"])["cwd"] or "/").is_relative_to(folder) for each in gits)
+        return self.is_busy()  # One ended as we looked.
 
     def commit_tree(self, tree: str, parents: Iterable[str], message: str) -> str:
         options = [part for parent in parents for part in ("-p", parent)]

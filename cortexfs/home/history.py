@@ -1,11 +1,13 @@
 """The Home's Git history.
 
 Commits are built in a scratch index, so the user's staged changes, hooks and `index.lock` have no say.
-One that cannot be made yet waits on disk with the content it had, and is made in its turn.
+One that cannot be made yet waits on disk with the content it had, and is made in its turn. So does one that
+is under way, with the locks that it is about to take: after a kill it is finished, and those are removed.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from msgspec.structs import replace
 
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.files import make_folder, replace_file
-from cortexfs.home.git import Git, GitError, nul_joined
+from cortexfs.home.git import Git, GitError, GitKilledError, nul_joined
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
@@ -23,6 +25,8 @@ LOG = logging.getLogger(__name__)
 
 # A commit made during one of these would be dropped when the user aborts it.
 USER_OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply")
+LOCKING_SECONDS = 30
+"""How far from the time of a claim its lock files may have been written."""
 
 
 class Change(Model, frozen=True):
@@ -33,10 +37,18 @@ class Change(Model, frozen=True):
     base: str | None = None
 
 
+class Claim(Model, frozen=True):
+    """Lock files under `.git` that did not exist just before our Git set out to take them."""
+
+    at: float
+    locks: tuple[str, ...]
+
+
 class Arrears(Model, frozen=True):
     changes: tuple[Change, ...] = ()
     unindexed: tuple[str, ...] = ()
     """Committed files that the user's index has yet to learn of, because it was locked."""
+    claim: Claim | None = None
 
 
 class History:
@@ -100,16 +112,52 @@ class History:
             captured = (c if c.tree else self._capture(c, head, warnings) for c in arrears.changes)
             arrears = replace(arrears, changes=tuple(captured))
             self._refuse_during_user_operation()
-            while arrears.changes:
-                head, files = self._apply(arrears.changes[0], head)
-                arrears = Arrears(arrears.changes[1:], tuple(sorted({*arrears.unindexed, *files})))
-            if arrears.unindexed:
-                self._reset(self._git, "HEAD", arrears.unindexed)
+            self._release(arrears.claim)
         except (GitError, OSError) as error:
-            what = "A commit in the Home" if arrears.changes else "Updating the Home's Git index"
-            warnings.append(f"{what} will be tried again; nothing is lost. {error}")
-            return arrears
+            return _postponed(arrears, error, warnings)
+        arrears = replace(arrears, claim=None)
+        try:
+            while arrears.changes:
+                commit, files = self._build(arrears.changes[0], head)
+                if commit:
+                    arrears = self._claim(
+                        replace(arrears, unindexed=(*sorted({*arrears.unindexed, *files}),))
+                    )
+                    self._git("update-ref", "-m", "cortexfs", "HEAD", commit, head or "")
+                head, arrears = commit or head, replace(arrears, changes=arrears.changes[1:])
+            if arrears.unindexed:
+                arrears = arrears if arrears.claim else self._claim(arrears)
+                self._reset(self._git, "HEAD", arrears.unindexed)
+        except GitKilledError as error:
+            return _postponed(arrears, error, warnings)
+        except (GitError, OSError) as error:
+            return _postponed(replace(arrears, claim=None), error, warnings)
         return Arrears()
+
+    def _claim(self, arrears: Arrears) -> Arrears:
+        folder = self._home.root / ".git"
+        branch = (folder / "HEAD").read_text(errors="replace").removeprefix("ref:").strip()
+        locks = (f"{name}.lock" for name in ("index", "HEAD", branch))
+        free = tuple(name for name in locks if not (folder / name).exists())
+        claimed = replace(arrears, claim=Claim(time.time(), free))
+        self._write(claimed)
+        return claimed
+
+    def _release(self, claim: Claim | None) -> None:
+        """Remove the locks of a Git of ours that was killed. Any other lock is for its owner to remove."""
+        if claim is None:
+            return
+        folder = self._home.root / ".git"
+        ours = [
+            path
+            for path in folder.rglob("*.lock")
+            if str(path.relative_to(folder)) in claim.locks
+            and abs(path.stat().st_mtime - claim.at) < LOCKING_SECONDS
+        ]
+        if ours and self._git.is_busy():
+            raise GitError(f"Another Git process is at work in {self._home.root}.")
+        for path in ours:
+            path.unlink(missing_ok=True)
 
     def _refuse_during_user_operation(self) -> None:
         for name in USER_OPERATIONS:
@@ -133,8 +181,8 @@ class History:
             return False
         return self._holds_secret(path.read_bytes())
 
-    def _apply(self, change: Change, head: str | None) -> tuple[str | None, set[str]]:
-        """Returns the new head, and the committed files of which the user has staged no version."""
+    def _build(self, change: Change, head: str | None) -> tuple[str | None, set[str]]:
+        """The commit, if anything differs, and its files of which the user has staged no version."""
         assert change.tree
         tree = change.tree
         if change.base != head:
@@ -145,10 +193,9 @@ class History:
         old = head or self._git("mktree")
         files = set(self._git.names("diff-tree", "-r", "-z", "--name-only", old, tree))
         if not files:
-            return head, files
+            return None, files
         staged = self._git.names("diff-index", "--cached", "-z", "--name-only", old, "--", *change.paths)
         commit = self._git.commit_tree(tree, [head] if head else [], change.message)
-        self._git("update-ref", "-m", "cortexfs", "HEAD", commit, head or "")
         return commit, files.difference(staged)
 
     @staticmethod
@@ -169,3 +216,9 @@ class History:
         else:
             make_folder(self._file.parent)
             replace_file(self._file, to_json(arrears, indent=2))
+
+
+def _postponed(arrears: Arrears, error: Exception, warnings: list[str]) -> Arrears:
+    what = "A commit in the Home" if arrears.changes else "Updating the Home's Git index"
+    warnings.append(f"{what} will be tried again; nothing is lost. {error}")
+    return arrears

@@ -1,7 +1,11 @@
 """Joining branches. A merge is worked out aside, so a conflict never leaves a checkout half merged."""
 
+import time
+
 from cortexfs.errors import ConflictError
 from cortexfs.home.git import PLAIN_DIFF, Git, GitError
+
+LISTING_PAUSES = (0.05, 0.5)
 
 
 class MergeConflictError(ConflictError):
@@ -30,8 +34,19 @@ def merged(git: Git, ours: str, theirs: str, message: str) -> str:
 
 def refuse_checked_out(git: Git, branch: str) -> None:
     """Moving a branch under a checkout would make its files look edited."""
-    if f"branch refs/heads/{branch}" in git.names("worktree", "list", "--porcelain", "-z"):
+    if f"branch refs/heads/{branch}" in _worktree_list(git):
         raise ConflictError(f"The branch {branch} is checked out. Switch that checkout to another branch.")
+
+
+def _worktree_list(git: Git) -> list[str]:
+    """Git fails to list them in the instant in which another worktree is added or removed."""
+    listing = ("worktree", "list", "--porcelain", "-z")
+    for pause in LISTING_PAUSES:
+        try:
+            return git.names(*listing)
+        except GitError:
+            time.sleep(pause)
+    return git.names(*listing)
 
 
 def merge_into(git: Git, branch: str, commit: str, message: str) -> None:

@@ -4,15 +4,16 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from cortexfs.errors import ConflictError, CortexError
-from cortexfs.home.files import make_folder, replace_file
+from cortexfs.home.files import make_folder, replace_file, sync_folder
 from cortexfs.home.git import Git, GitError, nul_joined
 from cortexfs.home.model import Model, to_json
+from cortexfs.home.scratch import Scratch
 from cortexfs.workspaces import branches
 from cortexfs.workspaces.refs import Worktree
 
@@ -37,23 +38,35 @@ class Checkout:
         self._admin = common / "worktrees" / worktree.name
         # An agent can rewrite the folder's `.git` file, so Git is told which repository is meant.
         self.git = Git.pinned(folder, self._admin)
+        self._locks = (self._admin / "index.lock", self._admin / "HEAD.lock", common / f"{self._branch}.lock")
+        self._unsupplied = folder.with_name(f"{worktree.name}.unsupplied")
+        """Exists from before the folder does until its copies and its setup are done."""
 
     def attach(self) -> bool:
-        """Make Git and the folder know each other, also after either has moved. True if the folder is new."""
-        fresh = not self.folder.exists()
+        """Make Git and the folder know each other, also after either has moved. True if it needs supplies."""
+        self._remove_stale_locks()
+        if fresh := not self.folder.exists():
+            make_folder(self.folder.parent)
+            self._unsupplied.touch()
         if fresh or not self._admin.exists():
             self._register()
         (self.folder / ".git").unlink(missing_ok=True)
         replace_file(self.folder / ".git", b"gitdir: " + os.fsencode(self._admin) + b"\n", durable=False)
         replace_file(self._admin / "gitdir", os.fsencode(self.folder / ".git") + b"\n", durable=False)
-        return fresh
+        return self._unsupplied.exists()
+
+    def _remove_stale_locks(self) -> None:
+        """A timeout, a cancellation or a crash can kill an agent's Git, or ours, while it holds one."""
+        locks = [path for path in self._locks if path.exists()]
+        if locks and not (self.git.is_busy() or self.repository.is_busy()):
+            for path in locks:
+                path.unlink(missing_ok=True)
 
     def _register(self) -> None:
         if self._admin.exists():
             shutil.rmtree(self._admin)
         if not self.repository.commit_of(self._branch):
             self.repository("branch", "--no-track", "--", self.worktree.branch, self.worktree.base)
-        make_folder(self.folder.parent)
         # Checked out aside and renamed: a half-filled folder would read as files that an agent deleted.
         with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".") as scratch:
             draft = Path(scratch) / self.worktree.name
@@ -61,9 +74,13 @@ class Checkout:
             if not self.folder.exists():
                 draft.rename(self.folder)
 
-    def note_supplied(self, copies: Iterable[str]) -> None:
-        digests = {name: self._digest(name) for name in self._untracked()}
-        replace_file(self._admin / "supplied.json", to_json(Supplied(digests, tuple(copies))))
+    def note_supplied(self, copies: Sequence[str], *, set_up: bool) -> None:
+        if copies or set_up:
+            digests = {name: self._digest(name) for name in self._untracked()}
+            replace_file(self._admin / "supplied.json", to_json(Supplied(digests, tuple(copies))))
+        self._unsupplied.unlink(missing_ok=True)
+        # Were it to come back after a power cut, an agent's new files would be taken for supplies.
+        sync_folder(self.folder.parent)
 
     def why_keep(self, merged_into: str) -> str | None:
         """What would be lost with this worktree and its branch, given a commit that stays."""
@@ -101,7 +118,7 @@ class Checkout:
                 f"{self.folder / nested[0]} is a Git repository of its own, so it cannot be committed. "
                 "Remove its .git folder, or ignore it."
             )
-        with tempfile.TemporaryDirectory() as scratch:
+        with Scratch() as scratch:
             git = self.git.with_index(Path(shutil.copy2(self._admin / "index", scratch)))
             git("add", "--update")
             if added:
@@ -110,6 +127,7 @@ class Checkout:
 
     def commit(self, message: str) -> str:
         """Put all the work on the worktree's branch, wherever an agent has left HEAD. Returns its tip."""
+        self._remove_stale_locks()
         tip = self.repository.commit_of(self._branch)
         if not self.folder.exists():
             return tip or self.worktree.base
@@ -142,6 +160,7 @@ class Checkout:
                 if folder.exists():
                     shutil.rmtree(folder)
             self.folder.with_name(f"{self.worktree.name}.index").unlink(missing_ok=True)
+            self._unsupplied.unlink(missing_ok=True)
         except OSError as error:
             raise CortexError(f"The worktree {self.folder} could not be removed: {error}") from error
         self.repository("update-ref", "-d", self._branch)

@@ -16,6 +16,7 @@ from cortexfs.home.files import make_folder
 from cortexfs.home.git import PLAIN_DIFF, Git, GitError, nul_joined
 from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
+from cortexfs.home.scratch import Scratch
 from cortexfs.workspaces.listing import SnapshotError, covered_files
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 
@@ -112,6 +113,8 @@ class Snapshots:
             return
         make_folder(store / "info")
         with short_lock(self._home, "snapshots"):
+            for name in ("config.lock", "HEAD.lock"):  # Only an earlier, killed attempt can have left them.
+                (store / name).unlink(missing_ok=True)
             Git(store)("init", "-q", "--bare", "--template=", "--object-format=sha1")
             # One sync per snapshot, where the default is one per file.
             self._store("config", "core.fsyncMethod", "batch")
@@ -149,8 +152,8 @@ class Snapshots:
     def _merge(self, now: Entry | None, base: Entry | None, other: Entry | None) -> Entry | None:
         if not (now and base and other) or LINK_MODE in (now.mode, base.mode, other.mode):
             return None
-        with tempfile.TemporaryDirectory() as scratch:
-            paths = [Path(scratch) / name for name in ("now", "base", "other")]
+        with Scratch() as scratch:
+            paths = [scratch / name for name in ("now", "base", "other")]
             for path, entry in zip(paths, (now, base, other), strict=True):
                 path.write_bytes(self._store.raw("cat-file", "blob", entry.blob))
             conflicts, merged = self._store.attempt("merge-file", "-p", *map(str, paths), answers=range(256))

@@ -42,24 +42,31 @@ class Worktrees:
         setup: Setup | None = None,
     ) -> WorkspaceRef:
         """A new worktree on a new branch. `copy` names files of the user's checkout to take along."""
-        made = replace(ref, worktree=await asyncio.to_thread(self._plan, ref, name, base))
+        planned = await self.plan(ref, name, base)
+        await self.make(planned, copy, setup)
+        return planned
+
+    async def plan(self, ref: WorkspaceRef, name: str, base: str = "HEAD") -> WorkspaceRef:
+        """The reference that a new worktree will have. Nothing is written."""
+        return replace(ref, worktree=await asyncio.to_thread(self._plan, ref, name, base))
+
+    async def make(self, planned: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> None:
+        """Make a planned worktree, or leave nothing of it."""
         try:
-            await self.ensure(made, copy, setup)
+            await self.ensure(planned, copy, setup)
         except BaseException:
-            await asyncio.shield(self._clear_away(made))
+            await asyncio.shield(self._clear_away(planned))
             raise
-        return made
 
     async def ensure(self, ref: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> None:
-        """Make a recorded worktree usable again after a move, or anew if its folder is gone."""
+        """Make a recorded worktree usable: after a move, an unfinished setup, or the loss of its folder."""
         if not await self._exclusively(ref, Checkout.attach):
             return
         checkout = await asyncio.to_thread(self.open, ref)
         copied = await asyncio.to_thread(self._copy, ref, checkout, copy)
         if setup:
             await setup(self._workspaces.path(ref))
-        if copied or setup:
-            await asyncio.to_thread(checkout.note_supplied, copied)
+        await asyncio.to_thread(checkout.note_supplied, copied, set_up=setup is not None)
 
     async def remove_if_clean(self, ref: WorkspaceRef, merged_into: str | None = None) -> str | None:
         """Remove the worktree and its branch if that provably loses nothing; else say why it is kept."""
@@ -159,6 +166,14 @@ def _copy_into(source: Path, target: Path, name: str) -> None:
         raise CortexError(f"`copy` in settings.json names {name!r}, which is outside the workspace.")
     (target / name).parent.mkdir(parents=True, exist_ok=True)
     if (source / name).is_dir():
-        shutil.copytree(source / name, target / name, symlinks=True, dirs_exist_ok=True)
+        _copy_folder(source / name, target / name)
     else:
         shutil.copy2(source / name, target / name)
+
+
+def _copy_folder(source: Path, target: Path) -> None:
+    def links_in_place(folder: str, names: list[str]) -> list[str]:
+        """An earlier attempt may have made them. A link can be neither made again nor written through."""
+        return [name for name in names if (target / Path(folder).relative_to(source) / name).is_symlink()]
+
+    shutil.copytree(source, target, symlinks=True, ignore=links_in_place, dirs_exist_ok=True)

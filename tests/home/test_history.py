@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -85,3 +89,53 @@ async def test_a_file_with_a_secret_is_not_committed(home, save, warnings):
     await save("a secret")
     assert versions(home) == []
     assert "holds a secret" in warnings[0]
+
+
+@pytest.fixture
+def dying_git(home, tmp_path, monkeypatch):
+    """Makes the next `git COMMAND` leave a lock and die, alone or with the process that started it."""
+
+    def arrange(command, lock, victims):
+        script = tmp_path / "git"
+        script.write_text(
+            f'#!/bin/sh\ncase "$*" in *" {command} "*) rm "$0"; : > {home.root}/.git/{lock}; '
+            f'kill -9 {victims};; esac\nexec {shutil.which("git")} "$@"\n'
+        )
+        script.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    return arrange
+
+
+SAVE = """
+from pathlib import Path
+from cortexfs.home.history import History, Home
+History(Home.locate()).commit_blocking([Path("context")], "one")
+"""
+
+
+@pytest.mark.parametrize("victims", ["$$", "$PPID $$"])
+@pytest.mark.parametrize(
+    ("command", "lock"), [("update-ref", "refs/heads/main.lock"), ("reset", "index.lock")]
+)
+async def test_a_killed_commit_is_finished_and_its_lock_removed(
+    home, save, dying_git, command, lock, victims
+):
+    write(home.root, {NOTE: "one"})
+    dying_git(command, lock, victims)
+    subprocess.run([sys.executable, "-c", SAVE], check=False, capture_output=True)
+    assert (home.root / ".git" / lock).exists()
+    assert await save("two")
+    assert versions(home) == ["one", "two"]
+    assert git(home.root, "status", "--porcelain") == ""
+    assert not list((home.root / ".git").rglob("*.lock"))
+
+
+async def test_a_lock_stays_while_a_git_that_could_hold_it_runs(home, save, dying_git):
+    dying_git("update-ref", "HEAD.lock", "$$")
+    assert not await save("one")
+    batch = ["git", "cat-file", "--batch-check"]
+    with subprocess.Popen(batch, cwd=home.root, stdin=subprocess.PIPE):
+        assert not await History(home).retry()
+        assert (home.root / ".git/HEAD.lock").exists()
+    assert await History(home).retry()

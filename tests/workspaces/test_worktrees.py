@@ -119,3 +119,31 @@ async def test_work_survives_a_move_of_the_home_and_the_project(
     workspaces.rebind(origin, workspace.rename(workspace.with_name("new project")))
     await Worktrees(moved, workspaces).ensure(ref)
     assert git(workspaces.path(ref), "status", "--porcelain") == "M a"
+
+
+async def test_a_setup_that_did_not_finish_runs_again_and_then_no_more(worktrees, origin, workspace):
+    write(workspace, {"local/file": "x"})
+    (workspace / "local/link").symlink_to("file")
+    attempts = []
+
+    async def setup(folder):
+        attempts.append(folder)
+        if len(attempts) == 1:
+            raise CortexError("Cut off.")
+
+    ref = await worktrees.plan(origin, "work")
+    with pytest.raises(CortexError, match="Cut off"):
+        await worktrees.ensure(ref, ["local"], setup)
+    await worktrees.ensure(ref, ["local"], setup)
+    await worktrees.ensure(ref, ["local"], setup)
+    assert len(attempts) == 2
+    assert await worktrees.remove_if_clean(ref) is None
+
+
+async def test_the_lock_of_a_killed_git_does_not_hold_back_the_work(worktrees, workspaces, origin, workspace):
+    ref = await worktrees.create(origin, "work")
+    folder = workspaces.path(ref)
+    write(folder, {"new": "work"})
+    for name in ("index.lock", f"refs/heads/{ref.worktree.branch}.lock"):
+        (folder / git(folder, "rev-parse", "--git-path", name)).touch()
+    assert await worktrees.land(ref, "Work") == ["new"]
