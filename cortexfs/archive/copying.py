@@ -13,6 +13,15 @@ from cortexfs.home.files import write_all
 
 BLOCK = 1 << 20
 SPARE_BYTES = 16 << 20
+SCRATCH = (
+    "run",
+    "tmp/snapshots",
+    "tmp/unpacked",
+    "data/meta/rollout",
+    "data/meta/arriving",
+    "data/meta/trash",
+)
+"""The folders that serve one process in one place. No copy of a Home takes them along."""
 
 
 def walk(
@@ -34,8 +43,8 @@ def walk(
             yield name
 
 
-def copy_file(source: str, target: str) -> None:
-    """Copy a link as a link, and a file with its mode and time. `target` must not exist."""
+def copy_file(source: str, target: str, length: int | None = None) -> None:
+    """Copy a link as a link, and a file or its start with its mode and time. `target` must not exist."""
     status = os.lstat(source)
     if stat.S_ISLNK(status.st_mode):
         os.symlink(os.readlink(source), target)
@@ -44,7 +53,7 @@ def copy_file(source: str, target: str) -> None:
     try:
         writer = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _mode(source, status.st_mode))
         try:
-            left = status.st_size
+            left = status.st_size if length is None else length
             while left and (block := os.read(reader, min(left, BLOCK))):
                 write_all(writer, block)
                 left -= len(block)
@@ -67,7 +76,7 @@ def _mode(path: str, mode: int) -> int:
     return mode & 0o777 | (0 if is_view else stat.S_IWUSR)
 
 
-def copy_over(source: str, target: str, *, durable: bool = False) -> None:
+def copy_over(source: str, target: str, *, durable: bool = False, length: int | None = None) -> None:
     """Copy so that `target` is whole or as it was, whenever this stops."""
     folder, name = os.path.split(target)
     draft = f"{folder}/.{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}.tmp"
@@ -76,7 +85,7 @@ def copy_over(source: str, target: str, *, durable: bool = False) -> None:
     elif os.path.lexists(draft):
         os.unlink(draft)
     try:
-        copy_file(source, draft)
+        copy_file(source, draft, length)
         if durable:
             flush(Path(folder))
         os.replace(draft, target)

@@ -1,18 +1,13 @@
 """Checking every journal and body, and rebuilding all that derives from them."""
 
-import zlib
 from collections.abc import Iterator
 
-from cortexfs.archive import copying
+from cortexfs.archive.frames import broken_frames
+from cortexfs.archive.heirs import ancestry
 from cortexfs.home.lock import is_locked
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
-from cortexfs.record.attempts import AttemptFinished, AttemptStarted
-from cortexfs.record.bodies import BodyRef
-from cortexfs.record.conversation import MessageAdded
-from cortexfs.record.events import Event
-from cortexfs.record.messages import AssistantMessage, ToolMessage
 from cortexfs.record.pending import PendingLedger
 from cortexfs.record.tree import Tree
 from cortexfs.reports.summaries import (
@@ -26,7 +21,6 @@ from cortexfs.reports.summaries import (
     write_index,
 )
 from cortexfs.reports.views import TRANSCRIPT, rebuild_views, reflected
-from cortexfs.tools.events import ProcessOutput, SkillLoaded
 
 
 class Problem(Shape, frozen=True):
@@ -80,6 +74,8 @@ def _check(home: Home, tree: Tree, damage: str | None, *, in_use: bool) -> Itera
         path = str((tree.folder / bodies.FILE).relative_to(home.root))
         message = f"{path}: {len(broken)} recorded bodies do not verify, the first at byte {broken[0]}."
         yield Problem(path, f"{message} Messages and costs are intact.")
+    for root in ancestry(tree).missing:
+        yield Problem(journal, f"{tree.key} was forked from {root}, which is damaged or gone. Merge it in.")
 
 
 def _check_views(home: Home, tree: Tree, indexed_size: int | None) -> Iterator[Problem]:
@@ -90,35 +86,3 @@ def _check_views(home: Home, tree: Tree, indexed_size: int | None) -> Iterator[P
         reflected(tree) != tree.size or not (tree.folder / TRANSCRIPT).exists()
     ):
         yield Problem(folder, f"The views in {folder} are not current.", repairable=True)
-
-
-def broken_frames(tree: Tree) -> list[int]:
-    frames = sorted({tuple(map(int, ref.split(":")[:3])) for ref in references(tree)})
-    if not copying.size_of(path := tree.folder / bodies.FILE):
-        return [offset for offset, _, _ in frames]
-    broken = []
-    with path.open("rb") as file:
-        for offset, length, crc in frames:
-            file.seek(offset)
-            if zlib.crc32(file.read(length)) != crc:
-                broken.append(offset)
-    return broken
-
-
-def references(tree: Tree) -> Iterator[BodyRef]:
-    kinds: tuple[type[Event], ...] = (
-        AttemptStarted,
-        AttemptFinished,
-        MessageAdded,
-        ProcessOutput,
-        SkillLoaded,
-    )
-    for event, _ in tree.scan(*kinds):
-        match event:
-            case AttemptStarted(request=str(ref)) | AttemptFinished(response=str(ref)):
-                yield ref
-            case SkillLoaded(content=refs) | ProcessOutput(chunks=refs):
-                yield from refs
-            case MessageAdded(message=message) if not isinstance(message, AssistantMessage):
-                yield from (chunk for attachment in message.attachments for chunk in attachment.chunks)
-                yield from message.original if isinstance(message, ToolMessage) else ()

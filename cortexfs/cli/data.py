@@ -14,11 +14,11 @@ from cortexfs.cli.quantities import AGE, SIZE, mebibytes
 from cortexfs.reports.phrases import counted
 
 if TYPE_CHECKING:
-    from cortexfs.archive.deletion import Removal
-    from cortexfs.archive.move import Moved
-    from cortexfs.archive.pack import Packed
-    from cortexfs.archive.rebind import Rebound, Whereabouts
-    from cortexfs.archive.report import Change, MergeReport
+    from cortexfs.archive.changes import Change, MergeReport
+    from cortexfs.archive.deleting.removal import Removal
+    from cortexfs.archive.moving.move import Moved
+    from cortexfs.archive.moving.pack import Packed
+    from cortexfs.archive.moving.rebind import Rebound, Whereabouts
 
 ROUTINE_ROWS = 30
 """How many changes that need no attention are listed."""
@@ -43,7 +43,7 @@ def data() -> None:
 @invoked
 def merge(cli: Invocation, source: Path, dry_run: bool) -> None:
     """Bring everything in another Home, or in a pack of one, into this Home. SOURCE is only read."""
-    from cortexfs.archive.merge import merge
+    from cortexfs.archive.merging.homes import merge
 
     cli.prepare()
     cli.show(merge(cli.home, source, dry_run=dry_run), _merged)
@@ -55,7 +55,7 @@ def merge(cli: Invocation, source: Path, dry_run: bool) -> None:
 @invoked
 def move(cli: Invocation, destination: Path, remove_original: bool) -> None:
     """Move this Home to DEST, with its permissions and secrets. If DEST is a Home, merge into it."""
-    from cortexfs.archive.move import move
+    from cortexfs.archive.moving.move import move
     from cortexfs.home.create import check_format
 
     check_format(cli.home)
@@ -70,7 +70,7 @@ def move(cli: Invocation, destination: Path, remove_original: bool) -> None:
 @invoked
 def pack(cli: Invocation, file: Path, handoff: bool) -> None:
     """Write the whole Home to FILE as a .tar.gz. Work may go on meanwhile."""
-    from cortexfs.archive.pack import pack
+    from cortexfs.archive.moving.pack import pack
 
     cli.prepare()
     cli.show(pack(cli.home, file, handoff=handoff), _packed)
@@ -83,7 +83,7 @@ def pack(cli: Invocation, file: Path, handoff: bool) -> None:
 @invoked
 def rebind(cli: Invocation, workspace: str | None, path: Path, force: bool) -> None:
     """Say that WORKSPACE (its id, name or old path) is at PATH here. Without arguments, list them."""
-    from cortexfs.archive.rebind import rebind, whereabouts
+    from cortexfs.archive.moving.rebind import rebind, whereabouts
 
     cli.prepare()
     if workspace is None:
@@ -97,7 +97,7 @@ def rebind(cli: Invocation, workspace: str | None, path: Path, force: bool) -> N
 @invoked
 def accept(cli: Invocation, paths: tuple[str, ...]) -> None:
     """Replace files with the versions that a merge put beside them. Without arguments, list those."""
-    from cortexfs.archive.accept import accept, offers
+    from cortexfs.archive.merging.accept import accept, offers
 
     cli.prepare()
     if paths:

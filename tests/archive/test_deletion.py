@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cortexfs.archive import deletion
+from cortexfs.archive.deleting.removal import delete_session
 from cortexfs.archive.verify import verify
 from cortexfs.errors import ConflictError
 from cortexfs.reports.stats import spent_in
@@ -68,7 +68,7 @@ def test_the_loop_goes_on_during_a_deletion_and_work_that_starts_meanwhile_is_sp
     before, busy = laptop.json("session", "show", session), set()
 
     async def open_it_once_its_tombstone_is_begun():
-        deleting = asyncio.create_task(deletion.delete_session(laptop.home, session, busy))
+        deleting = asyncio.create_task(delete_session(laptop.home, session, busy))
         while not (deleting.done() or list(laptop.home.data.glob("deleted/*"))):
             await asyncio.sleep(0)
         busy.add(session)

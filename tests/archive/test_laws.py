@@ -8,10 +8,10 @@ from decimal import Decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortexfs.archive.deletion import delete_session
-from cortexfs.archive.tasks import combine_ledgers, combine_tasks, document
-from cortexfs.archive.trees import TreeMerge
-from cortexfs.archive.versions import Versions
+from cortexfs.archive.deleting.removal import delete_session
+from cortexfs.archive.merging.decisions import Versions
+from cortexfs.archive.merging.tasks import combine_ledgers, combine_tasks, document
+from cortexfs.archive.merging.trees import TreeMerge
 from cortexfs.backlog.records import Delivery, Ledger
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home

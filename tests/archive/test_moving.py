@@ -31,7 +31,7 @@ def audit(event, arguments):
             os.kill(os.getpid(), 9)
         if left < 0:
             raise OSError(errno.ENOSPC, "No space left on device")
-import git, cortexfs.archive.move
+import git, cortexfs.archive.moving.move
 from cortexfs.cli.main import main
 sys.addaudithook(audit)
 try:

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from cortexfs.archive.pack import pack, unpacked
+from cortexfs.archive.merging.unpacking import unpacked
+from cortexfs.archive.moving.pack import pack
 from cortexfs.config.defaults import copy_defaults
 from cortexfs.errors import CortexError
 from cortexfs.home.create import ensure_home

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cortexfs.archive.verify import broken_frames
+from cortexfs.archive.frames import broken_frames
+from cortexfs.archive.heirs import ancestry
 from cortexfs.errors import ConflictError, DamageError
 from cortexfs.home.paths import Home
-from cortexfs.record.conversation import HistoryInherited, MessageAdded
-from cortexfs.record.inherited import source_of
+from cortexfs.record.conversation import MessageAdded
 from cortexfs.record.lines import hash_of
 from cortexfs.record.messages import AssistantMessage
 from cortexfs.record.tree import Tree
@@ -43,9 +43,9 @@ def select(home: Home, session: str, run: str | None) -> Selection:
     tree.load(*FOLDS)
     gaps = ["The journal is damaged, and only the lines before the damage are here"] * bool(damage)
     gaps += _gaps(tree, [run] if run else list(tree.state(Sessions).runs))
-    sources: dict[tuple[str, str], Tree] = {}
-    gaps += _collect_sources(tree, sources)
-    return Selection(tree, run, list(sources.values()), list(dict.fromkeys(gaps)))
+    sources = ancestry(tree)
+    gaps += [f"The messages inherited from {root} are missing" for root in sources.missing]
+    return Selection(tree, run, sources.trees, list(dict.fromkeys(gaps)))
 
 
 def _through(tree: Tree, *marks: bytes) -> Tree:
@@ -55,18 +55,6 @@ def _through(tree: Tree, *marks: bytes) -> Tree:
         if any(mark in line for mark in marks):
             earlier.size, earlier.head = offset + len(line), hash_of(line)
     return earlier
-
-
-def _collect_sources(tree: Tree, found: dict[tuple[str, str], Tree]) -> Iterator[str]:
-    for root, head in {(base.tree, base.head): None for base, _ in tree.scan(HistoryInherited)}:
-        if (root, head) in found:
-            continue
-        try:
-            found[root, head] = source_of(tree, root, head)
-        except DamageError:
-            yield f"The messages inherited from {root} are missing"
-        else:
-            yield from _collect_sources(found[root, head], found)
 
 
 def _gaps(tree: Tree, runs: list[str]) -> Iterator[str]:

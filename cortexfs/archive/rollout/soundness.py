@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from cortexfs.archive import copying
+from cortexfs.archive.frames import references
 from cortexfs.archive.rollout import snapshots
 from cortexfs.archive.rollout.manifest import MAX_ENTRY_BYTES, RefusedError
-from cortexfs.archive.verify import references
 from cortexfs.delegation.events import DelegationCreated
 from cortexfs.errors import DamageError
 from cortexfs.record import lines
@@ -30,6 +30,7 @@ from cortexfs.sessions.events import MailQueued, MailRemoved, RunStarted, Sessio
 from cortexfs.sessions.state import Sessions
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.events import ThreadCreated
+from cortexfs.threads.sources import MessageInherited
 from cortexfs.threads.state import Threads
 
 MAX_USD = Decimal(10**9)
@@ -39,7 +40,7 @@ _BODY = re.compile("[0-9]{1,12}:([0-9]{1,9}):[0-9]{1,10}(?::masked)?")
 _MAIL = re.compile("msg_[0-9a-f]{1,32}")
 _CHECKED: tuple[type[Event], ...] = (
     *(SessionCreated, RunStarted, DelegationCreated, ThreadCreated, MessageAdded, MailQueued, MailRemoved),
-    *(HistoryInherited, ValueKept, AttemptStarted, AttemptFinished),
+    *(HistoryInherited, MessageInherited, ValueKept, AttemptStarted, AttemptFinished),
 )
 
 
@@ -104,7 +105,7 @@ def _is_sound(event: Event, root: str, seen: set[str]) -> bool:
             return root_of(event.session) == root and bool(_MAIL.fullmatch(event.id))
         case MessageAdded() | MailRemoved():
             return root_of(event.session) == root
-        case HistoryInherited():
+        case HistoryInherited() | MessageInherited():
             return root_of(event.tree) == event.tree != root
         case ValueKept():
             return hashlib.sha256(event.value).hexdigest().startswith(event.hash.ljust(16))

@@ -10,10 +10,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from cortexfs.archive import copying
+from cortexfs.archive.frames import frames_end
 from cortexfs.archive.rollout import manifest, snapshots
 from cortexfs.archive.rollout.manifest import Entry, Manifest, Revision
 from cortexfs.archive.rollout.selection import Selection
-from cortexfs.archive.verify import references
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
@@ -105,11 +105,9 @@ class Rollout:
 
 def _files_of(folder: str, tree: Tree) -> list[_File]:
     """The bodies end with the last frame that the journal names, so no later run's evidence goes along."""
-    path = tree.folder / bodies.FILE
-    end = max((sum(map(int, ref.split(":")[:2])) for ref in references(tree)), default=0)
     return [
         _File(folder + JOURNAL, tree.journal, tree.size, is_text=True),
-        _File(folder + bodies.FILE, path, min(end, copying.size_of(path))),
+        _File(folder + bodies.FILE, tree.folder / bodies.FILE, frames_end(tree)),
     ]
 
 

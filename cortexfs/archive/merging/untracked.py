@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from cortexfs.archive import copying
-from cortexfs.archive.report import Action, Change
-from cortexfs.archive.trees import Arrival, TreeMerge
-from cortexfs.archive.versions import INCOMING
+from cortexfs.archive.changes import Action, Change
+from cortexfs.archive.merging.decisions import INCOMING
+from cortexfs.archive.merging.trees import Arrival, TreeMerge
 from cortexfs.home.paths import Home
 from cortexfs.record.ids import root_of
 from cortexfs.reports.summaries import read_summary
@@ -36,7 +36,7 @@ class Copy:
         )
 
 
-class LooseMerge:
+class UntrackedMerge:
     def __init__(self, source: Home, target: Home, trees: TreeMerge, *, by_hash: bool) -> None:
         self._same = partial(_same, by_hash=by_hash)
         self._source, self._target, self._trees = source, target, trees

@@ -11,6 +11,8 @@ from cortexfs.home.paths import Home
 
 HANDED_OFF = "handoff"
 """A project's dispatcher from `pack --handoff` until the pack is merged."""
+BUNDLES = "handoff"
+"""The folder at the top of a pack that passes its projects on."""
 
 
 def dispatched_here(home: Home) -> list[Project]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cortexfs.archive.versions import Combined, Versions, three_way
+from cortexfs.archive.merging.decisions import Combined, Versions, three_way
 from cortexfs.backlog.document import Document, Row
 from cortexfs.backlog.records import Delivery, Ledger, Work
 from cortexfs.backlog.syntax import Bare

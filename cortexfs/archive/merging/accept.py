@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from cortexfs.archive import copying
-from cortexfs.archive.history import MERGED
-from cortexfs.archive.versions import INCOMING
+from cortexfs.archive.merging.decisions import INCOMING
+from cortexfs.archive.merging.histories import MERGED
 from cortexfs.config.library import Config
 from cortexfs.errors import ConflictError, NotFoundError
 from cortexfs.home.history import History

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from cortexfs.archive import copying
-from cortexfs.archive.report import Change
+from cortexfs.archive.changes import Change
 from cortexfs.backlog.projects import projects
 from cortexfs.backlog.records import Work
 from cortexfs.errors import CortexError

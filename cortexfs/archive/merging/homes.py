@@ -8,14 +8,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from cortexfs.archive import copying, snapshots
-from cortexfs.archive.code import bundles_folder, unpack_bundles
-from cortexfs.archive.history import Histories
-from cortexfs.archive.loose import Copy, LooseMerge
+from cortexfs.archive.bundles import bundles_folder, unpack_bundles
+from cortexfs.archive.changes import Change, MergeReport
+from cortexfs.archive.handoff import BUNDLES
+from cortexfs.archive.merging.histories import Histories
+from cortexfs.archive.merging.tracked import TrackedMerge
+from cortexfs.archive.merging.trees import TreeMerge
+from cortexfs.archive.merging.unpacking import unpacked
+from cortexfs.archive.merging.untracked import Copy, UntrackedMerge
 from cortexfs.archive.owning import owning
-from cortexfs.archive.pack import HANDOFF, unpacked
-from cortexfs.archive.report import Change, MergeReport
-from cortexfs.archive.trees import TreeMerge
-from cortexfs.archive.versioned import VersionedMerge
 from cortexfs.backlog.projects import Project, projects
 from cortexfs.config.library import Config
 from cortexfs.errors import CortexError, NotFoundError
@@ -54,41 +55,43 @@ def merge_homes(
     if not dry_run:
         History(target, is_secret).commit_blocking([], "")  # Commits that wait go first.
     trees = TreeMerge(source, target, moving=bool(moving))
-    loose = LooseMerge(source, target, trees, by_hash=bool(moving))
+    untracked = UntrackedMerge(source, target, trees, by_hash=bool(moving))
     objects = _missing_objects(source, target, trees)
-    loose.copies += _bundles(source, target)
+    untracked.copies += _bundles(source, target)
     with ExitStack() as stack:
         if not dry_run:
             for project in projects(source):
                 stack.enter_context(Project(target, project.name).lock())
             stack.enter_context(short_lock(target, "history"))
         histories = stack.enter_context(Histories.compare(target, source, is_secret))
-        versioned = VersionedMerge(
-            source, target, histories, trusted=bool(moving), handoff=(source.root / HANDOFF).is_dir()
+        tracked = TrackedMerge(
+            source, target, histories, trusted=bool(moving), handoff=(source.root / BUNDLES).is_dir()
         )
         if moving:
-            loose.copies += loose.unite(moving(histories.carried))
-        changes = [*trees.changes(), *(copy.change() for copy in loose.copies), *versioned.changes]
+            untracked.copies += untracked.unite(moving(histories.carried))
+        changes = [*trees.changes(), *(copy.change() for copy in untracked.copies), *tracked.changes]
         changes += [Change("added", "data/snapshots", counted(len(objects), "object"))] * bool(objects)
         if not dry_run:
-            _apply(source, target, trees, loose, objects)
-            versioned.apply()
+            _apply(source, target, trees, untracked, objects)
+            tracked.apply()
     if not dry_run:
         changes += unpack_bundles(target)
     return changes, histories.new_commits
 
 
-def _apply(source: Home, target: Home, trees: TreeMerge, loose: LooseMerge, objects: set[str]) -> None:
+def _apply(
+    source: Home, target: Home, trees: TreeMerge, untracked: UntrackedMerge, objects: set[str]
+) -> None:
     """What a journal refers to arrives before the journal does."""
     sizes = (copying.size_of(f"{source.snapshots}/objects/{name}") for name in objects)
-    copying.require_space(target.root, trees.needed_bytes() + loose.needed_bytes() + sum(sizes))
+    copying.require_space(target.root, trees.needed_bytes() + untracked.needed_bytes() + sum(sizes))
     PendingLedger(target).invalidate()
     (target.meta / "cleaned").unlink(missing_ok=True)  # Old threads may arrive that were never cleaned up.
     if objects:
         snapshots.copy_objects(source, target, objects)
-    loose.apply()
+    untracked.apply()
     trees.apply()
-    if trees.new or loose.copies or objects:
+    if trees.new or untracked.copies or objects:
         copying.flush(target.root)
 
 
@@ -101,6 +104,6 @@ def _missing_objects(source: Home, target: Home, trees: TreeMerge) -> set[str]:
 
 
 def _bundles(source: Home, target: Home) -> Iterator[Copy]:
-    for bundle in sorted((source.root / HANDOFF).glob("*.bundle")):
+    for bundle in sorted((source.root / BUNDLES).glob("*.bundle")):
         if not (place := bundles_folder(target) / bundle.name).exists():
-            yield Copy("added", f"{HANDOFF}/{bundle.name}", str(place.relative_to(target.root)))
+            yield Copy("added", f"{BUNDLES}/{bundle.name}", str(place.relative_to(target.root)))

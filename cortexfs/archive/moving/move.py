@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from cortexfs.archive import code, copying, dispatch, snapshots
-from cortexfs.archive.loose import MERGED_OTHERWISE, SLACK_TOPICS
-from cortexfs.archive.merge import merge_homes
+from cortexfs.archive import bundles, copying, handoff, heirs, snapshots
+from cortexfs.archive.changes import Change
+from cortexfs.archive.merging.homes import merge_homes
+from cortexfs.archive.merging.trees import TreeMerge
+from cortexfs.archive.merging.untracked import MERGED_OTHERWISE, SLACK_TOPICS
 from cortexfs.archive.owning import owning
-from cortexfs.archive.report import Change
-from cortexfs.archive.trees import TreeMerge
 from cortexfs.archive.verify import verify_tree
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.create import check_format
@@ -22,20 +22,13 @@ from cortexfs.home.lock import identity
 from cortexfs.home.model import Shape, to_json
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
+from cortexfs.record.copies import INHERITED
 from cortexfs.record.tree import JOURNAL
 from cortexfs.reports.summaries import folder_for
 from cortexfs.workspaces.refs import Workspaces
 
 UNFINISHED = ".moving"
 """Marks a folder that a move has begun to fill, and holds the identity of the Home that it comes from."""
-_STAYS = (
-    "run",
-    "tmp/snapshots",
-    "tmp/unpacked",
-    "data/meta/rollout",
-    "data/meta/arriving",
-    "data/meta/trash",
-)
 _UNITED = ("data/meta/plugin-approvals.json", "data/meta/slack/state.json")
 """JSON files of which a Home has one, and in which both Homes' entries must stay in force."""
 _MERGED = (
@@ -88,7 +81,7 @@ def _already_there(target: Home, merging: bool) -> int:
 
 def _give_up_projects(home: Home, target: Home) -> None:
     """Before anything is copied: however the move ends, two Homes never both start a task."""
-    dispatch.pass_on(home, dispatch.dispatched_here(home), identity(target))
+    handoff.pass_on(home, handoff.dispatched_here(home), identity(target))
 
 
 def _copy_to(home: Home, target: Home) -> list[Change]:
@@ -97,7 +90,9 @@ def _copy_to(home: Home, target: Home) -> list[Change]:
     (target.root / UNFINISHED).write_text(identity(home))
     _give_up_projects(home, target)
     copies = {}
-    for name in copying.walk(str(home.root), lambda name: name in (*_STAYS, "home.json", UNFINISHED)):
+    for name in copying.walk(
+        str(home.root), lambda name: name in (*copying.SCRATCH, "home.json", UNFINISHED)
+    ):
         if name.endswith("/"):
             copying.copy_folder(home.root / name, target.root / name)
         elif copying.leads_outside(str(home.root), name):
@@ -107,7 +102,8 @@ def _copy_to(home: Home, target: Home) -> list[Change]:
         else:
             copies[f"{home.root}/{name}"] = f"{target.root}/{name}"
             copying.copy_over(f"{home.root}/{name}", f"{target.root}/{name}")
-    code.write_bundles(home, code.bundles_folder(target))
+    heirs.share(each.parent for each in target.sessions.glob(f"*/{INHERITED}"))
+    bundles.write_bundles(home, bundles.bundles_folder(target))
     copying.flush(target.root)
     for original, copy in copies.items():
         if copying.digest(original) != copying.digest(copy):
@@ -125,7 +121,7 @@ def _merge_into(home: Home, target: Home) -> list[Change]:
         for id, binding in Workspaces(home).known().items():
             if id not in workspaces.known() and (target.root / binding.path).is_dir():
                 workspaces.rebind(binding.ref, target.root / binding.path)
-        code.write_bundles(home, code.bundles_folder(target))
+        bundles.write_bundles(home, bundles.bundles_folder(target))
         leftovers = partial(_leftovers, home)
         changes, _ = merge_homes(home, target, moving=leftovers)
         _keep_other_branches(home, target)
@@ -143,7 +139,7 @@ def _merge_into(home: Home, target: Home) -> list[Change]:
 
 def _leftovers(home: Home, carried: set[str]) -> list[str]:
     """What a merge leaves behind: local settings, secrets, approvals, worktrees, and files of the user's."""
-    names = copying.walk(str(home.root), {*_STAYS, *_MERGED}.__contains__)
+    names = copying.walk(str(home.root), {*copying.SCRATCH, *_MERGED}.__contains__)
     return [
         name for name in names if name not in carried and (name[:5] != "data/" or name[:10] == "data/meta/")
     ]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from cortexfs.archive.report import Action
+from cortexfs.archive.changes import Action
 
 T = TypeVar("T")
 

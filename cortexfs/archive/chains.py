@@ -1,8 +1,11 @@
-"""Where an arriving copy of a journal belongs among the copies that are here. No I/O."""
+"""A journal as a chain of hashes, and where an arriving chain belongs among those that are here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from cortexfs.record.lines import hash_of
+from cortexfs.record.tree import Tree
 
 NAME_LENGTH = 12
 
@@ -14,6 +17,10 @@ Chain = Sequence[str]
 class Placement:
     relation: Literal["contained", "deleted", "ahead", "new", "diverged"]
     key: str
+
+
+def chain_of(tree: Tree) -> Chain:
+    return [hash_of(line).decode() for _, line in tree.raw_lines()]
 
 
 def is_prefix(short: Chain, long: Chain) -> bool:

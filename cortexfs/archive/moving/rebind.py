@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from cortexfs.archive.code import referenced, unpack_bundles
-from cortexfs.archive.report import Change
+from cortexfs.archive.bundles import referenced, unpack_bundles
+from cortexfs.archive.changes import Change
 from cortexfs.errors import ConflictError, NotFoundError
 from cortexfs.home.git import Git
 from cortexfs.home.model import Shape

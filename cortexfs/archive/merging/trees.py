@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-from cortexfs.archive import copying
-from cortexfs.archive.branches import Chain, place
-from cortexfs.archive.deletion import DELETED_HERE, chain_of
-from cortexfs.archive.report import Change
+from cortexfs.archive import copying, heirs
+from cortexfs.archive.chains import Chain, chain_of, place
+from cortexfs.archive.changes import Change
+from cortexfs.archive.deleting.tombstone import DELETED_HERE
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.paths import Home
 from cortexfs.record import bodies
@@ -169,6 +170,7 @@ class TreeMerge:
         if not added:
             return
         make_folder(staging)
+        with_copies = []
         for number, each in enumerate(added):
             source, draft = f"{self._source.root}/{_path(each.source)}", f"{staging}/{number}"
             os.mkdir(draft)
@@ -176,14 +178,30 @@ class TreeMerge:
             for name in (JOURNAL, *copying.walk(source, _is_left_behind, links=False)):
                 if name.endswith("/"):
                     os.mkdir(f"{draft}/{name}")
+                    with_copies += [Path(draft)] * (name == f"{INHERITED}/")
                 else:
                     copying.copy_file(f"{source}/{name}", f"{draft}/{name}")
+        heirs.share(with_copies)
+        self._provide_for_forks(added, staging)
         copying.flush(staging)
         for parent in {os.path.dirname(_path(each.target)) for each in added}:
             make_folder(self._target.root / parent)
         for number, each in enumerate(added):
             os.rename(f"{staging}/{number}", f"{self._target.root}/{_path(each.target)}")
         staging.rmdir()
+
+    def _provide_for_forks(self, added: list[Arrival], staging: Path) -> None:
+        """A fork may arrive whose source was deleted here, and so does not."""
+        refused = [
+            folder_for(self._source, each.source) for each in self.arrivals if each.relation == "deleted"
+        ]
+        if refused:
+            forks = {
+                folder_for(self._source, each.source): staging / str(number)
+                for number, each in enumerate(added)
+                if self.summary(each.source).forked
+            }
+            heirs.bequeath(refused, forks)
 
     def _advance(self, arrival: Arrival) -> None:
         source, target = folder_for(self._source, arrival.source), folder_for(self._target, arrival.target)

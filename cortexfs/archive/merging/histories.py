@@ -5,7 +5,6 @@ source's configuration, except the one that reads its HEAD.
 """
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from cortexfs.home.create import IGNORED, VERSIONED
 from cortexfs.home.git import Git, commit_text, nul_joined
 from cortexfs.home.history import USER_OPERATIONS
 from cortexfs.home.paths import Home
+from cortexfs.home.scratch import Scratch
 
 MERGED = tuple(name for name in VERSIONED if name not in ("home.json", ".gitignore"))
 PLAIN, EXECUTABLE, ABSENT = "100644", "100755", "000000"
@@ -54,13 +54,13 @@ class Histories:
         for name in USER_OPERATIONS:
             if (target.root / ".git" / name).exists():
                 raise ConflictError(f"A Git operation is in progress in {target.root}. Finish it first.")
-        with tempfile.TemporaryDirectory(prefix="cortexfs-") as folder:
+        with Scratch() as folder:
             stores = [home.root / ".git" / "objects" for home in (target, source)]
-            (Path(folder) / "objects" / "info").mkdir(parents=True)
-            (Path(folder) / "objects" / "info" / "alternates").write_bytes(
+            (folder / "objects" / "info").mkdir(parents=True)
+            (folder / "objects" / "info" / "alternates").write_bytes(
                 b"".join(bytes(store) + b"\n" for store in stores if store.is_dir())
             )
-            yield cls(target, source, Path(folder), is_secret)
+            yield cls(target, source, folder, is_secret)
 
     def differences(self) -> Iterator[Difference]:
         """What the source changed since the last common commit. With none, all of its files."""

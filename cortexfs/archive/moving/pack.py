@@ -1,17 +1,13 @@
 """A Home as one `.tar.gz`, which any `tar` turns back into a Home."""
 
-import gzip
 import io
 import os
-import shutil
 import tarfile
-import tempfile
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from contextlib import ExitStack
+from pathlib import Path
 
-from cortexfs.archive import code, copying, dispatch
+from cortexfs.archive import bundles, copying
+from cortexfs.archive.handoff import BUNDLES, HANDED_OFF, dispatched_here, pass_on
 from cortexfs.archive.owning import owning
 from cortexfs.backlog.projects import projects
 from cortexfs.errors import CortexError
@@ -19,15 +15,10 @@ from cortexfs.home.files import sync_file, sync_folder
 from cortexfs.home.lock import identity, short_lock
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
+from cortexfs.home.scratch import Scratch
 from cortexfs.record.tree import JOURNAL
 
-HANDOFF = "handoff"
-"""The folder of bundles at the top of a pack that passes its projects on."""
-MAX_ENTRIES = 10_000_000
-_LEFT_OUT = (
-    *("run", HANDOFF, "tmp/worktrees", "tmp/snapshots", "tmp/unpacked"),
-    *("data/meta/rollout", "data/meta/arriving", "data/meta/trash"),
-)
+_LEFT_OUT = (*copying.SCRATCH, BUNDLES, "tmp/worktrees")
 
 
 class Packed(Shape, frozen=True):
@@ -50,17 +41,17 @@ def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
         raise CortexError(f"The folder {file.parent} does not exist.")
     if not handoff:
         return Packed(str(file), *_write(home, file, None), [], _outside(home))
-    with owning(home), tempfile.TemporaryDirectory(prefix="cortexfs-") as bundles:
-        code.commit_worktrees(home)
-        code.write_bundles(home, Path(bundles))
-        given = dispatch.dispatched_here(home)
-        dispatch.pass_on(home, given, dispatch.HANDED_OFF)
+    with owning(home), Scratch() as folder:
+        bundles.commit_worktrees(home)
+        bundles.write_bundles(home, folder)
+        given = dispatched_here(home)
+        pass_on(home, given, HANDED_OFF)
         try:
-            written = _write(home, file, Path(bundles))
+            written = _write(home, file, folder)
         except BaseException:
-            dispatch.pass_on(home, given, identity(home))
+            pass_on(home, given, identity(home))
             raise
-    passed = [each.name for each in projects(home) if each.binding().dispatcher == dispatch.HANDED_OFF]
+    passed = [each.name for each in projects(home) if each.binding().dispatcher == HANDED_OFF]
     return Packed(str(file), *written, passed, _outside(home))
 
 
@@ -73,7 +64,7 @@ def _outside(home: Home) -> list[str]:
     return [name for name in names if copying.leads_outside(root, name)]
 
 
-def _write(home: Home, file: Path, bundles: Path | None) -> tuple[int, int]:
+def _write(home: Home, file: Path, bundled: Path | None) -> tuple[int, int]:
     draft = file.with_name(f".{file.name}.tmp")
     draft.unlink(missing_ok=True)
     try:
@@ -82,8 +73,8 @@ def _write(home: Home, file: Path, bundles: Path | None) -> tuple[int, int]:
                 fileobj=raw, mode="w:gz", compresslevel=3, format=tarfile.GNU_FORMAT
             ) as archive:
                 count = _add_home(archive, home)
-                if bundles:
-                    archive.add(bundles, HANDOFF)
+                if bundled:
+                    archive.add(bundled, BUNDLES)
             raw.flush()
             sync_file(raw.fileno())
         draft.replace(file)
@@ -160,62 +151,3 @@ def _whole_lines(fd: int, size: int) -> int:
             return start + end
         size = start
     return 0
-
-
-@contextmanager
-def unpacked(file: Path, home: Home) -> Iterator[Home]:
-    """The pack's files and folders, on the Home's file system for as long as they are needed."""
-    with short_lock(home, "unpack"):
-        folder = home.root / "tmp" / "unpacked"
-        copying.remove(folder)
-        folder.mkdir(mode=0o700, parents=True)
-        try:
-            _extract(file, folder)
-            yield Home(folder)
-        finally:
-            copying.remove(folder)
-
-
-def _extract(file: Path, folder: Path) -> None:
-    room = shutil.disk_usage(folder).free - copying.SPARE_BYTES
-    try:
-        with gzip.open(file) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-            for count, entry in enumerate(iter(archive.next, None)):
-                name, room = PurePosixPath(entry.name), room - entry.size
-                if name.is_absolute() or ".." in name.parts:
-                    raise CortexError(
-                        f"{file} names {entry.name!r}, which is outside a Home. Nothing was merged."
-                    )
-                if room < 0 or count >= MAX_ENTRIES:
-                    raise CortexError(
-                        f"{file} does not fit in the free space of {folder}. Nothing was merged."
-                    )
-                _extract_entry(archive, entry, folder / name)
-                archive.members.clear()  # type: ignore[attr-defined]
-            while stream.read(copying.BLOCK):
-                pass  # The checksum is at the very end.
-    except (
-        tarfile.TarError,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        FileExistsError,
-        OverflowError,
-    ) as error:
-        raise CortexError(f"{file} is not a whole pack ({error}). Nothing was merged.") from error
-    if not (folder / "home.json").is_file():
-        raise CortexError(f"{file} is not a pack: it has no home.json. `cortexfs data pack` makes one.")
-
-
-def _extract_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> None:
-    """Links are passed over, so nothing can be written through one."""
-    if entry.isdir():
-        path.mkdir(parents=True, exist_ok=True)
-    elif entry.isfile() and (content := archive.extractfile(entry)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(
-            path, "xb", opener=lambda name, flags: os.open(name, flags, entry.mode & 0o777 | 0o400)
-        ) as out:
-            shutil.copyfileobj(content, out)
-        # Dropped mail is known by its time, and would otherwise be delivered again by each merge.
-        os.utime(path, (entry.mtime, entry.mtime))

@@ -1,4 +1,4 @@
-"""Deleting trees. A tombstone keeps their spend, and keeps a later merge from bringing them back.
+"""Deleting trees, with all that only they need.
 
 The owner's event loop does only the renames that take trees away, right after it has seen that they are idle
 and unchanged. All reading and removing happens in threads, so agents go on meanwhile.
@@ -14,24 +14,16 @@ from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from cortexfs.archive import copying, snapshots
-from cortexfs.archive.branches import NAME_LENGTH, Chain
+from cortexfs.archive import copying, heirs, snapshots
+from cortexfs.archive.deleting.tombstone import DELETED_HERE, bury
 from cortexfs.errors import ConflictError
-from cortexfs.home.files import make_folder, replace_file, sync_folder
+from cortexfs.home.files import make_folder
 from cortexfs.home.lock import identity, short_lock
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
-from cortexfs.record import bodies, lines
-from cortexfs.record.attempts import AttemptFinished, AttemptStarted
-from cortexfs.record.copies import INHERITED
-from cortexfs.record.events import Event
 from cortexfs.record.pending import PendingLedger
-from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.index import Index
 from cortexfs.reports.lookup import family, locate, plain, qualified
-from cortexfs.reports.spend import Buckets
 from cortexfs.reports.summaries import (
     Summary,
     add_to_index,
@@ -42,13 +34,10 @@ from cortexfs.reports.summaries import (
     read_whole_lines,
     summaries,
 )
-from cortexfs.reports.tombstones import DELETED, TreeDeleted, tombstone_key
+from cortexfs.reports.tombstones import DELETED
 from cortexfs.reports.words import Words
-from cortexfs.sessions.events import SessionCreated
 from cortexfs.sessions.state import Sessions
 
-DELETED_HERE = "deleted-here"
-"""A file in a tombstone's folder. Only a move takes it along: one Home's deletion never binds another."""
 TREES_AT_ONCE = 50
 OBJECTS_AT_ONCE = 500
 
@@ -80,10 +69,6 @@ class _Buried:
     row: Removed
 
 
-def chain_of(tree: Tree) -> Chain:
-    return [lines.hash_of(line).decode() for _, line in tree.raw_lines()]
-
-
 async def delete_session(home: Home, id: str, busy: Collection[str] = ()) -> Removal:
     """The caller owns the Home, and `busy` names the trees that it has open at any moment."""
     key = await asyncio.to_thread(locate, home, id)
@@ -103,11 +88,16 @@ def choose(home: Home, older_than: timedelta | None, max_bytes: int | None) -> l
     excess = sum(sizes.values()) - (max_bytes or 0)
     limit = (datetime.now(UTC) - older_than).timestamp() if older_than is not None else 0
     chosen = []
-    for summary in sorted(found, key=lambda each: each.recency):
-        if (summary.recency < limit or excess > 0) and not (summary.unfinished or summary.damage):
+    for summary in sorted(found, key=lambda each: _changed_at(home, each)):
+        if (_changed_at(home, summary) < limit or excess > 0) and not (summary.unfinished or summary.damage):
             chosen.append(summary)
             excess -= sizes.get(summary.key, 0)
     return chosen
+
+
+def _changed_at(home: Home, summary: Summary) -> float:
+    """A recording in which nothing happened has only its folder to tell."""
+    return summary.recency or folder_for(home, summary.key).stat().st_mtime
 
 
 def preview(home: Home, doomed: list[Summary]) -> Removal:
@@ -144,13 +134,11 @@ class _Forks:
 
 
 def _prepare(home: Home, doomed: list[Summary], forks: _Forks) -> list[_Buried]:
-    buried, heirs = [], forks.folders()
+    buried = []
+    heirs.bequeath([folder_for(home, each.key) for each in doomed], {each: each for each in forks.folders()})
     for summary in doomed:
         tree = read_whole_lines(home, summary.key)[0]
-        for fork in heirs:
-            if fork != tree.folder:
-                _bequeath(tree, fork)
-        tombstone = read_summary(home, _bury(home, tree, summary.project))
+        tombstone = read_summary(home, bury(home, tree, summary.project))
         inboxes = [home.inbox / qualified(id, tree.key) for id in tree.state(Sessions).sessions]
         relatives = [read_summary(home, key) for key in family(home, tree.root) if key != tree.key]
         buried.append(_Buried(summary, tombstone, [*inboxes, tree.folder], relatives, _row(home, summary)))
@@ -205,49 +193,6 @@ def _row(home: Home, summary: Summary) -> Removed:
 def _size(home: Home, summary: Summary) -> int:
     threads = (home.thread_folders / thread.id for thread in summary.threads)
     return sum(map(copying.folder_size, (folder_for(home, summary.key), *threads)))
-
-
-def _bequeath(tree: Tree, fork: Path) -> None:
-    """Give a fork its own copy of a tree that it, or a tree it has inherited, was made from."""
-    if not any(tree.root.encode() in journal.read_bytes() for journal in fork.rglob(JOURNAL)):
-        return
-    own = tree.folder / INHERITED
-    copies = {path: fork / INHERITED / path.relative_to(own) for path in own.rglob("*") if path.is_file()}
-    heir = fork / INHERITED / f"{tree.root}.{tree.head.decode()[:NAME_LENGTH]}"
-    copies |= {
-        tree.folder / name: heir / name for name in (bodies.FILE, JOURNAL) if (tree.folder / name).exists()
-    }
-    for source, target in copies.items():
-        copying.copy_over(str(source), str(target))
-    copying.flush(fork)
-
-
-def _bury(home: Home, tree: Tree, project: str | None) -> str:
-    key = tombstone_key(tree.root, tree.head.decode()[:NAME_LENGTH])
-    kinds: tuple[type[Event], ...] = Buckets.EVENTS
-    kept = [(stamp.at, _without_content(event)) for event, stamp in tree.scan(*kinds)]
-    kept.append((datetime.now(UTC), TreeDeleted(tuple(chain_of(tree)), project)))
-    head, journal = lines.GENESIS, []
-    for at, event in kept:
-        journal.append(lines.seal(head, lines.encode_body(at, [event])))
-        head = lines.hash_of(journal[-1])
-    folder = folder_for(home, key)
-    make_folder(folder)
-    replace_file(folder / JOURNAL, b"".join(journal))
-    (folder / DELETED_HERE).touch()
-    sync_folder(folder)
-    return key
-
-
-def _without_content(event: Event) -> Event:
-    match event:
-        case AttemptStarted():
-            return replace(event, url=None, request=None)
-        case AttemptFinished():
-            return AttemptFinished(event.id, event.status, event.cost, event.tokens)
-        case SessionCreated():
-            return SessionCreated(event.id, event.agent, "", parent=event.parent)
-    return event
 
 
 def _belongings(home: Home, buried: _Buried) -> Iterator[Path]:

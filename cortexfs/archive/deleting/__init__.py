@@ -1,0 +1,1 @@
+"""Taking sessions out of a Home, for good."""

@@ -1,0 +1,1 @@
+"""Joining another Home to this one. `homes` runs the parts in order."""

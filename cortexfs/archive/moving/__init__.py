@@ -1,0 +1,1 @@
+"""Taking a Home elsewhere: to another folder, into one file, to other workspace paths."""
