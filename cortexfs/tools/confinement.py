@@ -22,7 +22,10 @@ KEY_PLACES = (
     " .local/share/opencode/auth.json"
 )
 """Under the user's home folder."""
-PROGRAM_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".codex", ".pi")
+PROGRAM_SETTINGS = (
+    ".claude/settings.json .claude/settings.local.json .mcp.json .codex .pi"
+    " .opencode opencode.json opencode.jsonc"
+)
 """Under the workspace. Agent programs run the commands named there outside any sandbox."""
 TASK_RECORDS = ("TASKS.yaml", "ledger.json")
 
@@ -38,6 +41,8 @@ class Confinement:
     hidden: tuple[Path, ...]
     network: bool = False
     repository: Repository | None = None
+    program_settings: tuple[Path, ...] = ()
+    """Where agent programs look in the workspace, whether or not anything is there. Links stay links."""
 
     @cached_property
     def levels(self) -> dict[str, Level]:
@@ -66,13 +71,16 @@ def for_files(site: Site, settings: Settings, project: WorkspaceSettings) -> Con
     records = [
         folder / name for folder in granted if folder.is_relative_to(home.projects) for name in TASK_RECORDS
     ]
+    programs = tuple(folder / name for folder in workspace for name in PROGRAM_SETTINGS.split())
+    linked = [real for real in _real(programs) if any(folder in real.parents for folder in workspace)]
     user = Path.home().resolve()
     return Confinement(
         writable=granted if read_only else (*own, *granted),
         readable=(*own, *_grants(site.read, site), *_real([home.plugins])),
-        protected=(*records, *(folder / name for folder in workspace for name in PROGRAM_SETTINGS)),
+        protected=(*records, *programs, *linked),
         hidden=(home.root, *(user / name for name in KEY_PLACES.split())),
         network=settings.sandbox.network if project.network is None else project.network,
+        program_settings=programs,
     )
 
 
@@ -94,7 +102,10 @@ def for_commands(files: Confinement, site: Site, rules: Iterable[PermissionRule]
     reach = replace(files, writable=(*writable,), readable=(*readable,), protected=(), hidden=(*hidden,))
     # Protecting a path must not reveal it.
     guarded = tuple(path for path in dict.fromkeys(protected) if reach.level(str(path)) == "writable")
-    return replace(reach, protected=guarded, repository=repository)
+    # A folder that is a mount of its own cannot be renamed, to put other settings in its place.
+    holders = {path.parent for path in files.program_settings if path in guarded and path.exists()}
+    pinned = (folder for folder in holders if not folder.is_symlink())
+    return replace(reach, writable=(*reach.writable, *pinned), protected=guarded, repository=repository)
 
 
 def confinement_for(site: Site, settings: Settings, project: WorkspaceSettings) -> Confinement | None:

@@ -15,7 +15,7 @@ from pygls.io_ import run_async
 from cortexfs.config.settings import FileProgram
 from cortexfs.tools.base import ToolContext, ToolError
 from cortexfs.tools.processes import Child, last_words
-from cortexfs.tools.sandbox import confined
+from cortexfs.tools.sandbox import Prepared, confined
 
 START_SECONDS = 30
 CHECK_SECONDS = 10
@@ -39,6 +39,7 @@ class LanguageServer:
         # The typed client rejects a whole reply over one field it does not know, as in ruff's first reply.
         self._client = JsonRPCClient()
         self._child: Child | None = None
+        self._prepared: Prepared | None = None
         self._ended: asyncio.Task[str] | None = None
         self._unusable = False
         self._pulls = False
@@ -69,6 +70,8 @@ class LanguageServer:
         if self._child and self._ended:
             await self._child.stop()
             await self._ended
+        if self._prepared:
+            await self._prepared.finish()
 
     async def _start(self) -> None:
         context, owner, root = (
@@ -77,7 +80,10 @@ class LanguageServer:
             self._context.site.directory.resolve(),
         )
         line = f"exec {shlex.join(self._program.command)}"
-        command = confined(context.gate.confinement(), context.processes, line, owner=owner, cwd=root)
+        self._prepared = await confined(
+            context.gate.confinement(), context.processes, line, owner=owner, cwd=root
+        )
+        command = self._prepared.command
         self._child = await context.processes.start(command, owner=owner, cwd=root, env=self._program.env)
         self._listen()
         self._client.protocol.set_writer(self._child.stdin)

@@ -58,6 +58,11 @@ def write_file(path: str, data: bytes) -> None:
         _sync_names(folder)
 
 
+def rename_file(path: str, name: str) -> None:
+    with _parent(path) as (folder, old):
+        os.rename(old, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
 def _sync_names(folder: int) -> None:
     fd = os.open(".", os.O_RDONLY, dir_fd=folder)  # One opened with O_PATH cannot be synced.
     try:

@@ -8,9 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from cortexfs.errors import CortexError
+from cortexfs.home.scratch import Scratch
 from cortexfs.tools.confinement import Confinement
+from cortexfs.tools.git_folders import GitFolders
+from cortexfs.tools.lookout import Lookout
 from cortexfs.tools.processes import Child, Finished, Processes, probe
 from cortexfs.tools.sandbox_profiles import ISOLATION, SEATBELT, bubblewrap, seatbelt
 
@@ -41,22 +45,40 @@ def shell(line: str) -> list[str]:
     return [shutil.which("bash") or "/bin/sh", "-c", line]
 
 
+class Prepared(NamedTuple):
+    command: list[str]
+    lookout: Lookout | None = None
+    """Only in a sandbox."""
+
+    async def finish(self) -> list[str]:
+        """Call it once the command has ended. Returns a sentence on each thing that was set aside."""
+        return await self.lookout.sweep() if self.lookout else []
+
+
 class Sandbox:
     """What the commands of one owner share: their temporary files and their loopback network."""
 
     def __init__(self, processes: Processes, owner: str) -> None:
-        import tempfile
-
         self._processes = processes
         self._owner = owner
-        self.scratch = Path(tempfile.mkdtemp(prefix="cortexfs-")).resolve()
+        self._scratch = Scratch()
+        self.scratch = self._scratch.path
+        self.written: set[str] = set()
+        """The paths that the owner's file tools were allowed to write."""
+        self._git_folders = GitFolders()
         self._network: tuple[Child, str] | None = None
 
     @staticmethod
     def of(processes: Processes, owner: str) -> "Sandbox":
         return processes.resource(owner, Sandbox, lambda: Sandbox(processes, owner))
 
-    def wrap(self, confinement: Confinement, line: str, cwd: Path) -> list[str]:
+    async def prepare(self, confinement: Confinement, line: str, cwd: Path) -> Prepared:
+        command = self._wrap(confinement, line, cwd)
+        return Prepared(
+            command, await asyncio.to_thread(Lookout, confinement, self._git_folders, self.written)
+        )
+
+    def _wrap(self, confinement: Confinement, line: str, cwd: Path) -> list[str]:
         command = ["env", f"TMPDIR={self.scratch}", *shell(line)]
         confinement = replace(confinement, writable=(*confinement.writable, self.scratch))
         if not cwd.is_dir():
@@ -96,29 +118,16 @@ class Sandbox:
         self._network = holder, pid
 
     async def close(self) -> None:
-        # What a command made undeletable stays for the system to clear, like any temporary file.
-        await asyncio.to_thread(shutil.rmtree, self.scratch, ignore_errors=True)
+        await asyncio.to_thread(self._scratch.remove)
 
 
-def undo_redirects(confinement: Confinement | None) -> None:
-    """Remove a `commondir` planted in `.git`, which would make Git take its hooks and config from elsewhere.
-
-    A mount cannot guard a name that does not exist yet, and Git never writes this one there itself.
-    """
-    repository = confinement.repository if confinement else None
-    if repository and repository.private == repository.common:
-        planted = repository.common / "commondir"
-        if planted.is_file() or planted.is_symlink():
-            planted.unlink()
-
-
-def confined(
+async def confined(
     confinement: Confinement | None, processes: Processes, line: str, *, owner: str, cwd: Path
-) -> list[str]:
+) -> Prepared:
     """How to run a command that the user configured: in the sandbox where there is one, else plainly."""
     if confinement and problem() is None:
-        return Sandbox.of(processes, owner).wrap(confinement, line, cwd)
-    return shell(line)
+        return await Sandbox.of(processes, owner).prepare(confinement, line, cwd)
+    return Prepared(shell(line))
 
 
 async def run_confined(
@@ -131,11 +140,11 @@ async def run_confined(
     timeout: float | None,
     env: Mapping[str, str] | None = None,
 ) -> Finished:
-    command = confined(confinement, processes, line, owner=owner, cwd=cwd)
+    prepared = await confined(confinement, processes, line, owner=owner, cwd=cwd)
     try:
-        return await processes.run(command, owner=owner, cwd=cwd, timeout=timeout, env=env)
+        return await processes.run(prepared.command, owner=owner, cwd=cwd, timeout=timeout, env=env)
     finally:
-        undo_redirects(confinement)
+        await prepared.finish()
 
 
 def _make_folders(confinement: Confinement) -> None:

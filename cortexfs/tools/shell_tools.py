@@ -9,10 +9,9 @@ from msgspec import Meta
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.capture import MOST_BYTES, Capture
-from cortexfs.tools.confinement import Confinement
 from cortexfs.tools.events import ProcessBackgrounded
 from cortexfs.tools.processes import Child
-from cortexfs.tools.sandbox import Sandbox, shell, undo_redirects
+from cortexfs.tools.sandbox import Prepared, Sandbox, shell
 
 LONGEST_COMMAND = 120_000
 MOST_JOBS = 16
@@ -54,11 +53,16 @@ class KillShell(Arguments, frozen=True):
 class Job:
     """A started command, whose output is recorded while it runs."""
 
-    def __init__(self, child: Child, capture: Capture, confinement: Confinement | None) -> None:
+    def __init__(self, child: Child, capture: Capture, prepared: Prepared) -> None:
         self._child = child
         self._capture = capture
-        self._confinement = confinement
+        self._prepared = prepared
+        self._notes: list[str] = []
         self.watcher = asyncio.create_task(self._watch())
+
+    @property
+    def has_exited(self) -> bool:
+        return self._child.ended.done()
 
     async def stop(self) -> None:
         self._child.release()
@@ -74,8 +78,8 @@ class Job:
             ending = f"Stopped: it printed more than {MOST_BYTES >> 20} MiB."
         elif ending is None and (code != 0 or not output):
             ending = "Still running." if code is None else f"Exit code {code}."
-        lines = [output, f"[{ending}]" if ending else ""]
-        if code and self._confinement and any(sign in output for sign in SANDBOX_SIGNS):
+        lines = [output, f"[{ending}]" if ending else "", *(f"[{note}]" for note in self._notes)]
+        if code and self._prepared.lookout and any(sign in output for sign in SANDBOX_SIGNS):
             lines.append(SANDBOX_HINT)
         return ToolResult("\n".join(filter(None, lines)), is_error=bool(code) or self._capture.overflowed)
 
@@ -87,7 +91,7 @@ class Job:
                     self._child.release()
         finally:
             await self._child.stop()
-            undo_redirects(self._confinement)
+            self._notes = await self._prepared.finish()
         code = await self._child.wait()
         self._capture.finish(code)
         return code
@@ -127,7 +131,7 @@ async def bash(arguments: Bash, context: ToolContext) -> ToolResult:
     job = await _start(arguments, context)
     seconds = (arguments.timeout or 120_000) / 1000
     try:
-        in_time = await job.wait(seconds)
+        in_time = await job.wait(seconds) or job.has_exited
     finally:
         await job.stop()
     if in_time:
@@ -158,19 +162,19 @@ async def _start(arguments: Bash, context: ToolContext) -> Job:
         from cortexfs.tools.task_relay import TaskRelay
 
         env |= await TaskRelay.of(context).environment()
-    command = shell(arguments.command)
+    prepared = Prepared(shell(arguments.command))
     confinement = context.gate.confinement() if context.sandboxed else None
     if confinement:
         sandbox = Sandbox.of(context.processes, owner)
         if arguments.run_in_background and not confinement.network:
             await sandbox.share_network()
-        command = sandbox.wrap(confinement, arguments.command, site.directory)
+        prepared = await sandbox.prepare(confinement, arguments.command, site.directory)
     capture = Capture(context.log, context.call_id)
     child = await context.processes.start(
-        command, owner=owner, cwd=site.directory, env=env, on_output=capture.feed
+        prepared.command, owner=owner, cwd=site.directory, env=env, on_output=capture.feed
     )
     child.stdin.close()
-    return Job(child, capture, confinement)
+    return Job(child, capture, prepared)
 
 
 async def bash_output(arguments: BashOutput, context: ToolContext) -> ToolResult:

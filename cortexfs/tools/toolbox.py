@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -88,7 +87,7 @@ class Toolbox:
 
     async def call(self, call: ToolCall) -> ToolResult:
         """Run one call and record its result. A call that once started is never run again."""
-        log = self._context.log
+        log, sandbox = self._context.log, self._sandbox()
         if log.was_started(call):
             return self.record(call, ToolResult(INTERRUPTED, is_error=True))
         try:
@@ -96,7 +95,9 @@ class Toolbox:
             arguments = _parse(tool, call.arguments)
             asked = tool.access(arguments) if tool.access else ()
             accesses = [as_on_disk(access, self.gate.site.workspace) for access in asked]
-            decision = await self.gate.authorize(tool.name, accesses, scratch=self._scratch())
+            decision = await self.gate.authorize(
+                tool.name, accesses, scratch=sandbox.scratch if sandbox else None
+            )
         except STOPS_THE_TURN:
             raise
         except (ToolError, CortexError, OSError) as error:
@@ -107,6 +108,8 @@ class Toolbox:
         log.start_tool(call, self._summary(decision), _authorization(decision))
         if not decision.allowed:
             return self.record(call, ToolResult(f"Permission denied. {decision.reason}", is_error=True))
+        if sandbox:
+            sandbox.written.update(each.target for each in decision.accesses if each.kind == "write")
         if not tool.read_only:
             await log.tree.sync()
         return self.record(call, await self._run(tool, arguments, call, decision), tool.limit)
@@ -140,9 +143,9 @@ class Toolbox:
         log.add(ToolMessage(call.id, text, result.is_error, chunks, pictures), *result.events)
         return result if text is result.text else replace(result, text=text)
 
-    def _scratch(self) -> Path | None:
+    def _sandbox(self) -> Sandbox | None:
         sandbox: Sandbox | None = self._context.processes.held(self._context.log.session, Sandbox)
-        return sandbox.scratch if sandbox else None
+        return sandbox
 
     def _clean(self, text: str) -> str:
         # A file's name may hold bytes that are not UTF-8, which JSON cannot carry.
