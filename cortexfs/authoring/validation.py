@@ -1,5 +1,6 @@
 """Validation of the files as they are, or of the world that saving some changes would produce."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from cortexfs.authoring.fitness import unfit
@@ -13,8 +14,9 @@ from cortexfs.config.problems import FieldPath, Problem, errors_in, suggestion
 from cortexfs.config.prompts import prompt_problems
 from cortexfs.config.reading import Reading
 from cortexfs.config.single_file import SINGLE_FILE
-from cortexfs.config.source import DEFINITIONS, KINDS, NAME_RULE, SETTINGS, is_name
+from cortexfs.config.source import DEFINITIONS, KINDS, NAME_RULE, SETTINGS, definition_at, is_name
 from cortexfs.config.templates import agent_named
+from cortexfs.config.watching import is_ignored
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Model, Shape
 from cortexfs.threads.transitions import strands
@@ -153,9 +155,12 @@ def _strays(library: Library) -> Iterator[Problem]:
         yield Problem(
             "warning", SINGLE_FILE, f"ignored, because {DEFINITIONS}/ exists; move its content there"
         )
-    for file in sorted(home.definitions.glob("*/[!.]*.json")):
-        if not is_name(file.stem):
-            yield Problem("warning", file.relative_to(home.root).as_posix(), f"ignored: {NAME_RULE}")
+    for file in sorted([*home.definitions.glob("*"), *home.definitions.glob("*/*")]):
+        path = file.relative_to(home.root).as_posix()
+        looks_like_one = re.search(r"(?i)\.(json|ya?ml$)", file.name) and not is_ignored(file.name)
+        if looks_like_one and not definition_at(path):
+            place = "a definition is NAME.json in agents/, templates/ or shells/"
+            yield Problem("warning", path, f"ignored: {place if is_name(file.name) else NAME_RULE}")
 
 
 def _verdict(

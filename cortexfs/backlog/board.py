@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from cortexfs.backlog.records import Delivery, Ended, Kind, Ledger, Work
+from cortexfs.backlog.slips import Slip
 from cortexfs.backlog.task import Task, moment, stamp
 from cortexfs.errors import CortexError, NotFoundError
 
@@ -24,14 +25,14 @@ class Board:
         work: dict[str, Work],
         read_ledger: Callable[[str], Ledger],
         now: datetime,
-        misspelt: dict[str, dict[str, str]] | None = None,
+        slips: dict[str, list[Slip]] | None = None,
     ) -> None:
         self.project = project
         self.tasks = tasks
         self.work = work
         self.now = now
-        self.misspelt = misspelt or {}
-        """By task: its keys that are nearly one that would hold it back, each with that key."""
+        self.slips = slips or {}
+        """By task: those that hold it back."""
         self.ledgers: dict[str, Ledger] = {}
         """Those that were changed."""
         self.story: list[str] = []

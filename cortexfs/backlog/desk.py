@@ -18,6 +18,7 @@ from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.history import History
 from cortexfs.home.lock import identity
 from cortexfs.home.paths import Home
+from cortexfs.threads.plans import plan_for
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 from cortexfs.workspaces.worktrees import Worktrees
 
@@ -65,6 +66,15 @@ class Desk:
             raise CortexError(f"Name a project with --project ({names}).")
         return found[0]
 
+    def project_to_add_to(self, name: str | None) -> Project:
+        """It may be a new one, unless only its case tells it from another: some file systems cannot."""
+        if not name:
+            return self.only_project(None)
+        names = [each.name for each in projects(self.home)]
+        if name not in names and (twins := [each for each in names if each.lower() == name.lower()]):
+            raise ConflictError(f"There is a project {twins[0]}. Spell it so, or choose another name.")
+        return self.project(name)
+
     def locate(self, id: str, name: str | None = None) -> Project:
         """The project with this task, live or archived. An unreadable one matters only if none has it."""
         found, unreadable = [], []
@@ -90,16 +100,17 @@ class Desk:
     def code(self, project: Project) -> Code:
         return Code(project, self.workspaces, self.worktrees)
 
-    def knows_template(self, name: str) -> bool:
-        library = self.config.current
-        return any(
-            library.has(kind, name) and library.load(kind, name).value for kind in ("template", "agent")
-        )
-
     def require_template(self, name: str | None) -> None:
-        library = self.config.current
-        if name and not self.knows_template(name):
-            library.template(name)  # Raises, with the reason.
+        """Raise unless a thread can be started by that name."""
+        if name:
+            plan_for(self.config.current, name)
+
+    def knows_template(self, name: str) -> bool:
+        try:
+            self.require_template(name)
+        except CortexError:
+            return False
+        return True
 
     def announce(self) -> None:
         if self.listener:

@@ -3,14 +3,15 @@
 import copy
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cortexfs.backlog.syntax import Node, TaskFileError, block, fault, inline, parse
+from cortexfs.backlog.syntax import Bare, Node, TaskFileError, block, fault, inline, parse
 
 MAX_CHARACTERS = 16 * 2**20
 BOM = "\ufeff"
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+_NUMBER_COMMENT = re.compile(r" (#\d.*)")
 _REVISION = re.compile(r"^# cortexfs revision ([0-9a-f]{8})\b", re.MULTILINE)
 _MARK = "# cortexfs revision {}. Leave this line: it lets a save from a stale editor lose nothing.\n"
 
@@ -54,6 +55,14 @@ class Document:
         item = self._items[index]
         pair = _pair(item, key) if key else None
         return fault(self._body, self.source, pair[0] if pair else item, problem)
+
+    def cut_at_number(self, key: str) -> Iterator[tuple[int, str]]:
+        """The rows in which a comment such as `#12` directly follows this key's unquoted text, with it."""
+        for index, item in enumerate(self._items if _NUMBER_COMMENT.search(self._body) else ()):
+            pair = _pair(item, key)
+            unquoted = pair[1] if pair and isinstance(pair[1].value, Bare) else None
+            if unquoted and (comment := _NUMBER_COMMENT.match(self._body, unquoted.end)):
+                yield index, comment[1]
 
     def excerpt(self, index: int) -> Row | str:
         """A row for `extended`: its own lines with the comments above them, where it has lines of its own."""

@@ -14,6 +14,7 @@ from cortexfs.backlog.readiness import stalls
 from cortexfs.backlog.task import Task
 from cortexfs.backlog.tools import BacklogTools
 from cortexfs.errors import CortexError, Exit
+from cortexfs.text import shorten
 from cortexfs.threads.backlog import News, Notice, Subtask
 from cortexfs.threads.events import Ending, TaskRef, Wait
 from cortexfs.threads.state import Thread
@@ -87,7 +88,7 @@ class Duties:
                 if work.thread == thread.id and not work.unsettled:
                     return _repeated(board, task.id, ending)
                 return _refused(ending, "claim_lost", f"The thread no longer holds task {task.id}.")
-            result = messages.shortened(thread.output)
+            result = shorten(thread.output, messages.MAX_RESULT)
             board.record(task.id, thread=thread.id, unsettled=False, closing=True, result=result)
             try:
                 return self._conclude(board, task.id, ending, hint)

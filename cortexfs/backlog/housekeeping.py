@@ -23,10 +23,10 @@ class Housekeeper:
         self._slips: set[tuple[str, str]] = set()
 
     def warn_of_slips(self, project: Project) -> None:
-        """A misspelled `paused` or `depends-on` holds nothing back."""
-        for key, warning in project.misspellings():
-            if (project.name, key) not in self._slips:
-                self._slips.add((project.name, key))
+        """Each once, however many rows have it."""
+        for slip, warning in project.warnings():
+            if (project.name, slip.problem) not in self._slips:
+                self._slips.add((project.name, slip.problem))
                 LOG.warning("%s", warning)
 
     async def end_threads(self, project: Project, board: Board, busy: Collection[tuple[str, str]]) -> None:

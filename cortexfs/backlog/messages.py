@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.readiness import standing
 from cortexfs.backlog.task import Task
+from cortexfs.text import shorten
 from cortexfs.threads.backlog import Notice
 
 MAX_RESULT = 8000
@@ -46,9 +47,9 @@ def result(board: Board, task: Task) -> Notice:
     work = board.work_on(task.id)
     assert work.ended
     if task.done:
-        parts = [f"Task {task.id} is done: {task.title}", shortened(work.result) or task.completed_note]
+        parts = [f"Task {task.id} is done: {task.title}", work.result or task.completed_note]
     else:
-        parts = [f"Task {task.id} is blocked: {task.title}", shortened(work.ended.note or "")]
+        parts = [f"Task {task.id} is blocked: {task.title}", shorten(work.ended.note or "", MAX_RESULT)]
     if task.done_when:
         parts.append(f"It counts as done when: {task.done_when}")
     if task.done and work.change and not work.merged and work.change[0] != work.change[1]:
@@ -129,13 +130,6 @@ def _summary(board: Board, task: Task) -> str:
         remarks.append(f"rework {delivery.rework_round}" if delivery.rework_round else "")
     remark = "; ".join(filter(None, remarks))
     return f"[{state}] {task.title}" + (f" ({remark})" if remark else "")
-
-
-def shortened(text: str) -> str:
-    if len(text) <= MAX_RESULT:
-        return text
-    half = MAX_RESULT // 2
-    return f"{text[:half]}\n\n[{len(text) - MAX_RESULT:,} characters left out]\n\n{text[-half:]}"
 
 
 def _key(kind: str, parts: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from functools import cache
@@ -16,8 +16,9 @@ from cortexfs.backlog.board import Board
 from cortexfs.backlog.document import Document
 from cortexfs.backlog.records import Binding, Ledger, Work
 from cortexfs.backlog.revisions import STALE_SAVE_WITHIN, Revision
+from cortexfs.backlog.slips import Slip, slips
 from cortexfs.backlog.syntax import TaskFileError
-from cortexfs.backlog.task import HOLDING_KEYS, Task, as_row, differences, read_tasks, slips, stamp
+from cortexfs.backlog.task import Task, as_row, differences, read_tasks, stamp
 from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
 from cortexfs.home.files import make_folder, replace_file, sync_folder, sync_names
 from cortexfs.home.lock import short_lock
@@ -30,6 +31,7 @@ T = TypeVar("T")
 ATTEMPTS = 20
 # It names a folder and a Git branch.
 _NAME = re.compile(r"(?!.*\.\.)\w[\w.-]{0,63}(?<!\.)(?<!\.lock)")
+_NAME_RULE = "Use up to 64 letters, digits, `-`, `_` and `.`."
 
 
 class _Records(Model, frozen=True):
@@ -43,9 +45,7 @@ class _Records(Model, frozen=True):
 class Project:
     def __init__(self, home: Home, name: str) -> None:
         if not _NAME.fullmatch(name):
-            raise CortexError(
-                f"{name!r} cannot name a project. Use up to 64 letters, digits, `-`, `_` and `.`."
-            )
+            raise CortexError(f"{name!r} cannot name a project. {_NAME_RULE}")
         self.home = home
         self.name = name
         self.branch = f"cortex/{name}"
@@ -78,16 +78,13 @@ class Project:
         board.reconcile()
         return board
 
-    def misspellings(self) -> list[tuple[str, str]]:
-        """Unknown keys are kept, but one that is nearly a known key is probably a slip. With its warning."""
+    def warnings(self) -> Iterator[tuple[Slip, str]]:
+        """The slips in the rows of unfinished tasks, each put as a warning that names its line."""
         document = self._document(_read_text(self.tasks_file))
-        near = slips(document)
-        return [
-            (key, str(document.fault(index, _correction(key, near[key]), key)))
-            for index, row in enumerate(document.rows)
-            for key in row
-            if key in near
-        ]
+        for slip in slips(document):
+            if document.rows[slip.row].get("status") != "done":
+                effect = "Its task does not start" if slip.holds else "It has no effect"
+                yield slip, str(document.fault(slip.row, f"{slip.problem} {effect} as it is", slip.key))
 
     def archived(self) -> dict[str, Task]:
         return read_tasks(Document(_read_text(self.archive_file), str(self.archive_file)))
@@ -154,13 +151,10 @@ class Project:
         def ledger(id: str) -> Ledger:
             return _read_json(self.ledger_file(id), Ledger) or Ledger(id, self.name)
 
-        holding = {key: meant for key, meant in slips(document).items() if meant in HOLDING_KEYS}
-        misspelt = {
-            id: {key: holding[key] for key in row if key in holding}
-            for id, row in zip(tasks, document.rows, strict=True)
-            if not holding.keys().isdisjoint(row)
-        }
-        return Board(self.name, tasks, work, ledger, now, misspelt)
+        ids, holding = list(tasks), dict[str, list[Slip]]()
+        for slip in (slip for slip in slips(document) if slip.holds):
+            holding.setdefault(ids[slip.row], []).append(slip)
+        return Board(self.name, tasks, work, ledger, now, holding)
 
     def _revisions(self) -> list[Revision]:
         return _read_json(self._revisions_file, list[Revision]) or []
@@ -212,14 +206,20 @@ class Project:
             sync_names(self.ledger_file(id).parent, self.folder)
 
 
-def _correction(key: str, meant: str) -> str:
-    effect = "holds its task back" if meant in HOLDING_KEYS else "is ignored"
-    return f"`{key}` {effect}; the key is spelled `{meant}`"
-
-
 def projects(home: Home) -> list[Project]:
     names = sorted(path.parent.name for path in home.projects.glob("*/TASKS.yaml"))
     return [Project(home, name) for name in names if _NAME.fullmatch(name)]
+
+
+def overlooked(home: Home) -> Iterator[tuple[str, str]]:
+    """The folders whose task file is never read, each with the reason."""
+    for file in sorted(home.projects.glob("*/*")):
+        folder = file.parent
+        if re.fullmatch(r"(?i)tasks\.ya?ml(\.txt)?", file.name):
+            if not _NAME.fullmatch(folder.name):
+                yield folder.name, f"{file} is not read. Rename its folder. {_NAME_RULE}"
+            elif file.name != "TASKS.yaml":
+                yield folder.name, f"{file} is not read. A project's tasks are in TASKS.yaml."
 
 
 def existing(home: Home, name: str) -> Project:

@@ -40,9 +40,8 @@ def standing(board: Board, task: Task) -> Standing:
         return Standing("paused")
     if task.claimed_by:
         return Standing("claimed", board.work_on(task.id).thread or task.claimed_by)
-    if keys := board.misspelt.get(task.id):
-        guesses = (f"Unknown key `{key}`: did you mean `{meant}`?" for key, meant in keys.items())
-        return Standing("blocked", f"{' '.join(guesses)} Correct or remove it in TASKS.yaml.")
+    if slips := board.slips.get(task.id):
+        return Standing("blocked", " ".join([*(slip.problem for slip in slips), "Correct it in TASKS.yaml."]))
     if task.status == "pending":
         return Standing("pending", "only open tasks start")
     if task.approval_needed and not task.approved_at:
@@ -58,9 +57,9 @@ def standing(board: Board, task: Task) -> Standing:
 
 def is_paused(board: Board, id: str) -> bool:
     """Pausing a task pauses all below it, also when the key is misspelt."""
-    return any(
-        board[each].paused or "paused" in board.misspelt.get(each, {}).values() for each in board.lineage(id)
-    )
+    lineage = board.lineage(id)
+    meant = (slip.meant for each in lineage for slip in board.slips.get(each, ()))
+    return any(board[each].paused for each in lineage) or "paused" in meant
 
 
 def unmet(board: Board, id: str) -> list[str]:

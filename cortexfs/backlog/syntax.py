@@ -16,6 +16,7 @@ MAX_DEPTH = 32
 _NULLS = ("", "~", "null", "Null", "NULL")
 # Text that every YAML version reads back as the same text, in block and in flow style.
 _HARMLESS = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null|e\d+)$)[^\W\d_][\w ./()'+-]*(?<! )")
+_NEEDS_QUOTES = re.compile(r"[ -]*+[\w-]++: ++(?:[`@%*]|\[[^\]]*+\] ++[^#]|[^\"'\[{].*:(?: |$))")
 _BARE = re.compile(r"[\w.+-]+")
 
 
@@ -58,7 +59,9 @@ def parse(text: str, source: str, *, pure: bool = False) -> Node | None:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        raise TaskFileError(f"{where}: {problem}. Correct the YAML; nothing was changed.") from error
+        line = "".join(text.split("\n")[mark.line : mark.line + 1]) if mark else ""
+        advice = "Put that line's text in quotes" if _NEEDS_QUOTES.match(line) else "Correct the YAML"
+        raise TaskFileError(f"{where}: {problem}. {advice}; nothing was changed.") from error
     if len(roots) > 1:
         raise fault(text, source, roots[1], "a second document starts here. Remove the `---` before it")
     return roots[0] if roots else None

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Container
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from itertools import count
 from typing import Any, Literal
 
@@ -21,6 +20,7 @@ PRIORITIES = ("high", "medium", "low")
 MAX_TEXT = 100_000
 MAX_ID = 100
 _CHOICES = {"priority": PRIORITIES, "status": ("open", "pending", "done")}
+_LISTABLE = ("why", "done-when", "plan")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -66,16 +66,6 @@ class Task(msgspec.Struct, frozen=True, rename="kebab", gc=False):
 
 _FIELDS = {field.encode_name: field.name for field in msgspec.structs.fields(Task)}
 KEYS = frozenset(_FIELDS)
-HOLDING_KEYS = frozenset(
-    ("paused", "depends-on", "approval-needed", "not-before", "blocked-by", "claimed-by", "status")
-)
-"""Those that can keep a task from starting."""
-
-
-def slips(document: Document) -> dict[str, str]:
-    """Each unknown key that is nearly a known one, with that key."""
-    unknown = {key for row in document.rows for key in row} - KEYS
-    return {key: meant for key in unknown for meant in get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8)}
 
 
 def read_tasks(document: Document, taken: Container[str] = ()) -> dict[str, Task]:
@@ -86,7 +76,7 @@ def read_tasks(document: Document, taken: Container[str] = ()) -> dict[str, Task
         values = {}
         for key, value in row.items():
             try:
-                if key in _FIELDS and value != "":
+                if key in _FIELDS and value not in ("", []):
                     values[_FIELDS[key]] = checked(key, value)
             except CortexError as error:
                 raise document.fault(index, str(error).removesuffix("."), key) from error
@@ -109,10 +99,12 @@ def _derived_id(text: str, *taken: Container[str]) -> str:
 def checked(key: str, value: Any) -> Any:
     """A key's value as a `Task` holds it."""
     if key == "depends-on":
-        ids = [value] if isinstance(value, str) else value
-        if not isinstance(ids, list | tuple) or not all(isinstance(id, str) for id in ids):
+        ids = value.split(",") if isinstance(value, str) else value
+        if not isinstance(ids, list | tuple) or not all(isinstance(id, str | None) for id in ids):
             raise CortexError("`depends-on` must be a list of task ids.")
-        return tuple(dict.fromkeys(id.strip() for id in ids))
+        return tuple(dict.fromkeys(id.strip() for id in ids if id and id.strip()))
+    if key in _LISTABLE and isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = "\n".join(f"- {item}" for item in value)
     if not isinstance(value, str):
         raise CortexError(f"`{key}` must be text; put it in quotes.")
     text = value.strip()

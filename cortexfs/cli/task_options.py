@@ -129,7 +129,9 @@ def field_options(command: Command) -> Command:
         click.option("--template", metavar="NAME", help="The template or agent that does it."),
         click.option("--why", callback=_text, help="What it is for."),
         click.option("--plan", callback=_text, help="How to go about it, or where that is written."),
-        click.option("--priority", type=click.Choice(PRIORITIES), help="Default: medium."),
+        click.option(
+            "--priority", type=click.Choice(PRIORITIES, case_sensitive=False), help="Default: medium."
+        ),
         click.option("--depends-on", metavar="ID", multiple=True, callback=_ids, help="May be repeated."),
         click.option("--not-before", metavar="TIME", help="Such as 2030-01-31 or 2030-01-31T09:00."),
         click.option("--approval-needed/--no-approval-needed", default=None, help="Wait for `task approve`."),

@@ -14,15 +14,6 @@ ACTIVE = "__active__"
 """As a profile: the run's profile. As an agent: the default agent."""
 DEFAULT_AGENT = "main"
 DEFAULT_TEMPLATE = "default"
-PROMPT_VARIABLES = (
-    "input",
-    "userMessage",
-    "previousOutput",
-    "artifactPath",
-    "modifiedFiles",
-    "modifiedFilesWithDiff",
-    "currentDateTime",
-)
 
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]

@@ -15,6 +15,7 @@ from cortexfs.config.problems import (
     InvalidError,
     Problem,
     Severity,
+    closest,
     errors_in,
     field_hint,
     field_name,
@@ -24,6 +25,14 @@ T = TypeVar("T")
 Unknown = Literal["warn", "refuse_typos"]
 """What becomes of a field that the type does not have."""
 
+_GUARDS = ("command", "maxTotalCostUsd", "permissions", "tools")
+"""A typo in one of these would drop a check, a cap or a restriction, so it is refused in any file."""
+_SYNTAX_ADVICE = {
+    "Expecting ',' delimiter": "a comma is missing before this, or a quote in the text lacks its backslash",
+    "Expecting property name enclosed in double quotes": 'a key goes in straight double quotes, as in "name"',
+    "Invalid control character at": "text cannot hold a line break or a tab; write \\n or \\t",
+    "Invalid \\escape": "a backslash in text is written twice, \\\\",
+}
 _MAX_DEPTH = 32
 _MAX_FINDINGS = 50
 _TOKEN = r'"(?:[^"\\]|\\.)*+"|[{}\[\]]|[^\s{}\[\],:"]+'
@@ -121,7 +130,8 @@ class Document:
 
     def _unknown(self, path: FieldPath, known: list[str], unknown: Unknown) -> Problem:
         hint = field_hint(str(path[-1]), known)
-        if hint and unknown == "refuse_typos":
+        guards = [name for name in _GUARDS if name in known and not self.has((*path[:-1], name))]
+        if hint and (unknown == "refuse_typos" or closest(str(path[-1]), guards, 0.85)):
             return self.problem(path, f"unknown field{hint}")
         return self.problem(path, f"unknown field, ignored{hint}", "warning")
 
@@ -161,14 +171,14 @@ def _syntax_hint(error: json.JSONDecodeError) -> str:
         return "JSON has no comments"
     if trailing := re.match(r",\s*([}\]])", after if after[0] == "," else before[-1:] + after):
         return f"remove the comma before {trailing[1]}"
-    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
+    plain = error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
+    return _SYNTAX_ADVICE.get(error.msg, plain)
 
 
 def _fields(text: str) -> Iterator[tuple[FieldPath, int]]:
     """Each field of well-formed JSON, with the line on which it starts."""
-    trail: list[
-        str | int | None
-    ] = []  # Per open bracket: the last index, the current key, or None before a key.
+    # Per open bracket: the last index, the current key, or None before a key.
+    trail: list[str | int | None] = []
     line, seen = 1, 0
     for match in re.finditer(_TOKEN, text):
         token = match[0]

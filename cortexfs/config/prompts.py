@@ -4,12 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from cortexfs.config.definitions import PROMPT_VARIABLES
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, suggestion
 from cortexfs.config.prompt_syntax import PromptFile, Section, Span, parse, split
 from cortexfs.config.reading import Reading
 from cortexfs.config.source import MAX_FILE_BYTES, Source
+from cortexfs.config.variables import directive_flaws, step_prompt_flaws
 
 FOLDERS = {
     "directive": "prompts/directives",
@@ -37,11 +37,12 @@ def resolve_prompt(reading: Reading, document: Document, at: FieldPath, written:
             )
             return ""
         text = loaded
-    known = PROMPT_VARIABLES if field == "promptTemplate" else ("currentDateTime",)
-    for name in dict.fromkeys(re.findall(r"\{\{(?:#if )?(\w+)\}\}", text)):
-        if name not in known:
-            message = f"{{{{{name}}}}} is not a variable here and stays as written{suggestion(name, known)}"
-            document.report(at, message, "warning")
+    elif re.fullmatch(r"(?i)(file ?: ?)?[\w./-]+\.md", written):
+        name = written.rpartition(":")[2].strip()
+        document.report(at, f'this is taken as the text itself; for the file, write "file:{name}"', "warning")
+    flaws = step_prompt_flaws(text) if field == "promptTemplate" else directive_flaws(text)
+    for message, severity in dict.fromkeys(flaws):
+        document.report(at, message, severity)
     return text
 
 

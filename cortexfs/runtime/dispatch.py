@@ -19,7 +19,7 @@ from cortexfs.runtime.runs import RunHandle
 from cortexfs.runtime.steering import Steering
 from cortexfs.sessions.events import INTERRUPTED, RunOptions
 from cortexfs.threads.events import Metadata, TaskRef
-from cortexfs.threads.plans import plan_for
+from cortexfs.threads.plans import cast, plan_for
 from cortexfs.threads.state import Threads
 from cortexfs.threads.waking import can_work
 from cortexfs.tools import sandbox
@@ -95,8 +95,7 @@ class ThreadHost:
         self._owner.refresh()
         library = self._owner.config.current
         chosen = plan_for(library, template).template
-        for agent in chosen.agents.values():
-            profile = library.profile(agent.profile)
+        for agent, profile in cast(chosen, library.settings, lambda agent: library.profile(agent.profile)):
             self._owner.launcher.check(agent, profile, capped=chosen.max_total_cost_usd is not None)
             # Codex brings a sandbox of its own.
             if profile.backend != "codex" or not wants_sandbox(library.settings):

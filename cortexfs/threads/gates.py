@@ -1,5 +1,6 @@
 """The two things that a transition can ask beyond a step's text: a command, and a person."""
 
+from cortexfs.text import shorten
 from cortexfs.threads.events import Check, CheckRun, PersonDecided
 from cortexfs.threads.job import Job
 from cortexfs.threads.notices import read_decision
@@ -7,7 +8,6 @@ from cortexfs.threads.transitions import RunCommand
 from cortexfs.tools.base import Person, Question
 from cortexfs.tools.confinement import confinement_for
 from cortexfs.tools.sandbox import run_confined
-from cortexfs.tools.toolbox import shorten
 
 SHOWN_OUTPUT = 20_000
 

@@ -1,10 +1,13 @@
 """Lifecycle hooks. Whatever a hook does wrong is recorded and shown, and the thread goes on."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from cortexfs.config.definitions import ACTIVE, Agent, Hook, Hooks
+from cortexfs.config.problems import suggestion
+from cortexfs.config.variables import with_time
 from cortexfs.delegation.events import HandedOff
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, RecordingError
@@ -14,7 +17,8 @@ from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import read_artifact
 from cortexfs.threads.job import Job, now
 from cortexfs.threads.plans import solo
-from cortexfs.threads.prompts import with_time
+from cortexfs.threads.prompts import dated
+from cortexfs.threads.sources import user_message
 from cortexfs.threads.state import HookRun
 from cortexfs.tools.processes import Finished
 
@@ -49,11 +53,14 @@ def read_instruction(finished: Finished, hook: Hook) -> ev.Instruction | str | N
     if not (printed := finished.stdout.lstrip("\ufeff").strip()):
         return None
     try:
-        instruction = msgspec.json.decode(printed, type=ev.Instruction | None)
+        written = msgspec.json.decode(printed, type=dict[str, Any] | None) or {}
+        given = {key: value for key, value in written.items() if value is not None}
+        instruction = msgspec.convert(given, ev.Instruction)
     except (msgspec.DecodeError, RecursionError) as error:
         return f"Its output is not a JSON instruction ({error}): {printed[:_SHOWN_OUTPUT]}"
-    if instruction is None or not (instruction.insert_agent or instruction.target_agent):
-        return None
+    if not (instruction.insert_agent or instruction.target_agent):
+        unaddressed = instruction.prompt and "insertAgent" not in written
+        return "It gave a `prompt`, but neither `insertAgent` nor `targetAgent`." if unaddressed else None
     return instruction if instruction.prompt.strip() else "It asked for an agent, but gave no `prompt`."
 
 
@@ -65,9 +72,11 @@ def _returned(job: Job, record: HookRun, found: ev.Instruction | str | None) -> 
 
 
 async def _run_command(job: Job, phase: ev.Phase, hook: Hook) -> ev.Instruction | str | None:
+    # Without arguments, a command may end in a word such as `fi` or `done`, which takes none.
+    script = f'{hook.command.rstrip()} "$@"' if hook.args else hook.command
     try:
         finished = await job.services.processes.run(
-            ["sh", "-c", f'{hook.command.rstrip()} "$@"', "hook", *hook.args],
+            ["sh", "-c", script, "hook", *hook.args],
             owner=job.thread.id,
             cwd=job.services.home.root,
             timeout=hook.timeout / 1000,
@@ -108,7 +117,7 @@ def _context(job: Job, phase: ev.Phase) -> dict[str, object]:
         **({"previousAgent": steps[-1]["agent"]} if steps else {}),
         **({"status": ending.status, "stopReason": ending.reason} if ending else {}),
         "artifactContent": read_artifact(job.artifact) if job.artifact else "",
-        "userMessage": thread.created.message,
+        "userMessage": user_message(job.tree, thread.created),
         "totalCostUsd": job.spend().known,
     }
 
@@ -133,7 +142,7 @@ async def _run_agent(job: Job, record: HookRun, instruction: ev.Instruction) -> 
 
 async def _converse(job: Job, record: HookRun, instruction: ev.Instruction) -> None:
     """The default thread's agent has its history in the root session."""
-    run, hook, agent = job.run, record.started, job.template.agents[job.thread.at[0].agent]
+    run, hook, agent = job.run, record.started, dated(job.template.agents[job.thread.at[0].agent], now())
     started = ev.HookAgentStarted(job.thread.id, hook.phase, hook.index, agent.name, run.root)
     prompt, events = (None, []) if record.agent else (instruction.prompt, [started])
     await job.services.launcher.drive_root(
@@ -149,8 +158,9 @@ async def _delegate(job: Job, record: HookRun, instruction: ev.Instruction) -> N
     prompt, session = instruction.prompt, None
     if name := instruction.target_agent:
         if name not in job.template.agents:
-            raise CortexError(f'Its targetAgent "{name}" is not an agent of this thread.')
-        agent, session = job.template.agents[name], job.session_of(name)
+            hint = suggestion(name, job.template.agents)
+            raise CortexError(f'Its targetAgent "{name}" is not an agent of this thread{hint}')
+        agent, session = dated(job.template.agents[name], now()), job.session_of(name)
     else:
         agent = Agent(INSERTED_AGENT, profile=instruction.profile or ACTIVE, directive=instruction.directive)
     job.services.check(job.run, solo(agent), capped=job.capped)

@@ -1,14 +1,19 @@
 """Which template a thread goes by, given the name that it was started with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from cortexfs.config.definitions import ACTIVE, DEFAULT_TEMPLATE, Agent, Endpoint, Template
 from cortexfs.config.library import Library
-from cortexfs.errors import CortexError
+from cortexfs.config.problems import suggestion
+from cortexfs.config.profiles import Profile
+from cortexfs.config.settings import Settings
+from cortexfs.config.variables import variables_in
+from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.threads.events import Kind
-from cortexfs.threads.prompts import own_prompt, variables_in
+from cortexfs.threads.prompts import own_prompt
 from cortexfs.threads.state import Thread
 from cortexfs.threads.transitions import strands
 
@@ -36,9 +41,25 @@ class Plan:
 
 def plan_for(library: Library, name: str) -> Plan:
     """The template of that name, else the agent alone."""
-    if library.has("template", name) or not (name == ACTIVE or library.has("agent", name)):
+    if library.has("template", name):
         return Plan("template", library.template(name))
-    return Plan("auto", solo(offered_agent(library, name)))
+    if name == ACTIVE or library.has("agent", name):
+        return Plan("auto", solo(offered_agent(library, name)))
+    known = dict.fromkeys([*library.source.names("template"), *library.source.names("agent")])
+    hint = suggestion(name, known) or "; `cortexfs template list` shows what there is"
+    raise NotFoundError(f'There is no template or agent "{name}"{hint}')
+
+
+def cast(
+    template: Template, settings: Settings, profile_for: Callable[[Agent], Profile]
+) -> list[tuple[Agent, Profile]]:
+    """All whose models a thread calls: its agents, and the one that summarises for the built-in loop."""
+    members = [(agent, profile_for(agent)) for agent in template.agents.values()]
+    name = settings.model_roles.get("compaction") if settings.compaction.auto else None
+    if name and any(profile.backend == "api" for _, profile in members):
+        summariser = Agent("compaction", profile=name, tools=())
+        members.append((summariser, profile_for(summariser)))
+    return members
 
 
 def chat_plan(library: Library, agent: str | None) -> Plan:

@@ -1,19 +1,22 @@
 """The text that a step is given. Pure: the same scene and template give the same prompt."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from cortexfs.config.definitions import Agent, Endpoint, Template
+from cortexfs.config.variables import placed, render
+from cortexfs.config.variables import variables_in as variables_in
+from cortexfs.config.variables import with_time as with_time
+from cortexfs.text import shorten
 from cortexfs.threads.events import Handover, Move
 from cortexfs.threads.transitions import convergence_after
-from cortexfs.tools.toolbox import shorten
 
 SHOWN_FILES = 20_000
 SHOWN_DIFF = 100_000
 """Characters. A generated folder must not fill the next agent's context."""
-
-_TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<open>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,33 +68,11 @@ def own_prompt(agent: Agent, stage: str | None) -> str:
     return found.prompt_template if found else agent.prompt_template
 
 
-def variables_in(text: str) -> set[str]:
-    return {tag["open"] or tag["name"] for tag in _TAG.finditer(text) if not tag["close"]}
-
-
-def with_time(text: str, now: str) -> str:
-    """Directives and system prompts know one variable."""
-    return text.replace("{{currentDateTime}}", now)
-
-
-def render(text: str, values: Mapping[str, str]) -> str:
-    """Substitute in one pass, so that braces inside a value stay text. Unknown names stay as written."""
-    out: list[str] = []
-    shown: list[bool] = []
-    position = 0
-    for tag in _TAG.finditer(text):
-        if all(shown):
-            out.append(text[position : tag.start()])
-        position = tag.end()
-        if tag["open"]:
-            shown.append(bool(values.get(tag["open"], "").strip()))
-        elif tag["close"] and shown:
-            shown.pop()
-        elif all(shown):
-            out.append(values.get(tag["name"], tag[0]))
-    if all(shown):
-        out.append(text[position:])
-    return "".join(out)
+def dated(agent: Agent, now: str) -> Agent:
+    """The agent with the time in its system prompt: the same object, if that has no place for it."""
+    if agent.system_prompt and (text := with_time(agent.system_prompt, now)) != agent.system_prompt:
+        return replace(agent, system_prompt=text)
+    return agent
 
 
 def clarification(marker: str) -> str:
@@ -108,32 +89,30 @@ def _whereabouts(template: Template, scene: Scene) -> str:
 
 
 def _body(text: str, scene: Scene, *, continues: bool) -> str:
-    used = variables_in(text)
-    first = scene.handover.output is None
-    request = _section("Request", scene.message)
-    previous = "" if continues else _section("Output of the previous step", scene.handover.output or "")
+    """What the text has no place for is added, or the agent would never see it."""
+    values = _values(scene)
+    used, request = placed(text, values), _section("Request", scene.message)
+    if scene.handover.output is None:
+        body = render(text, values)
+        return body if used & {"input", "userMessage"} else f"{body}\n\n{request}"
+    has_output = continues or "previousOutput" in used
+    previous = "" if has_output else _section("Output of the previous step", scene.handover.output)
+    body = render(text, values | {"input": f"{request}\n\n{previous}" if previous else request})
+    return f"{body}\n\n{previous}" if previous and "input" not in used else body
+
+
+def _values(scene: Scene) -> dict[str, str]:
     files = shorten("\n".join(f"- {path}" for path in scene.handover.modified), SHOWN_FILES)
-    later = request if "previousOutput" in used or not previous else f"{request}\n\n{previous}"
-    body = render(
-        text,
-        {
-            "input": scene.message if first else later,
-            "userMessage": scene.message,
-            "previousOutput": scene.handover.output or "",
-            "artifactPath": scene.artifact,
-            "modifiedFiles": files,
-            "modifiedFilesWithDiff": f"{files}\n\n{_fenced(shorten(scene.diff, SHOWN_DIFF))}"
-            if scene.diff
-            else files,
-            "currentDateTime": scene.now,
-        },
-    )
-    # What the template has no place for is added, or the agent would never see it.
-    if first and not used & {"input", "userMessage"}:
-        return f"{body}\n\n{request}"
-    if previous and not used & {"input", "previousOutput"}:
-        return f"{body}\n\n{previous}"
-    return body
+    diff = f"\n\n{_fenced(shorten(scene.diff, SHOWN_DIFF))}" if scene.diff else ""
+    return {
+        "input": scene.message,
+        "userMessage": scene.message,
+        "previousOutput": scene.handover.output or "",
+        "artifactPath": scene.artifact,
+        "modifiedFiles": files,
+        "modifiedFilesWithDiff": files + diff,
+        "currentDateTime": scene.now,
+    }
 
 
 def _preamble(template: Template, at: Sequence[Endpoint], artifact: str) -> str:

@@ -14,6 +14,7 @@ from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.evidence import evidence_of, progress_of
 from cortexfs.threads.prompts import Scene, chat_prompt, step_prompt
+from cortexfs.threads.sources import user_message
 from cortexfs.threads.state import Thread, Threads
 from cortexfs.threads.transitions import AskPerson, Next, RunCommand, decide, enter, limit_reached
 
@@ -104,7 +105,7 @@ class _Replayer:
         round_ = thread.round
         diff = "(the previous step's diff)" if round_.handover.modified else ""
         scene = Scene(
-            thread.created.message,
+            user_message(self._tree, thread.created),
             "(the time)",
             round_.move,
             round_.handover,

@@ -186,11 +186,11 @@ def _covers(sources: Sequence[Endpoint], at: Sequence[Endpoint]) -> bool:
     if len(sources) != len(at):
         return False
     if len(at) == 1:
-        return sources[0].agent == at[0].agent and sources[0].stage in (None, at[0].stage)
+        return graph.matches(sources[0], at[0])
     left = list(at)
     # Sources that name a stage choose first, since a bare agent matches any.
     for source in sorted(sources, key=lambda source: source.stage is None):
-        match = next((e for e in left if e.agent == source.agent and source.stage in (None, e.stage)), None)
+        match = next((e for e in left if graph.matches(source, e)), None)
         if match is None:
             return False
         left.remove(match)

@@ -76,7 +76,7 @@ def test_lint_names_cycles_dangling_ids_unknown_templates_and_slips(tasks):
         "- {id: c, text: C, depend-on: [a]}\n"
     )
     output = tasks("lint", code=1).stdout
-    assert all(words in output for words in ("cycle", "names gone", "agent nope", "line 3: `depend-on`"))
+    assert all(words in output for words in ("cycle", "names gone", "agent nope", "line 3: Unknown key"))
 
 
 @pytest.mark.parametrize(
@@ -209,6 +209,7 @@ def test_two_thousand_tasks_are_listed_and_one_is_completed(tasks):
         ("pause: true", "paused"),
         ("depend-on: [b]", "depends-on"),
         ("approval_neded: true", "approval-needed"),
+        ("Template: coder-review", "template"),
     ],
 )
 def test_a_misspelt_key_that_would_hold_a_task_back_holds_it(tasks, line, meant):
@@ -218,3 +219,35 @@ def test_a_misspelt_key_that_would_hold_a_task_back_holds_it(tasks, line, meant)
     assert f"did you mean `{meant}`?" in tasks.all()["a"]["reason"]
     tasks.write(rows.format("size: 3"))
     assert set(tasks.states().values()) == {"ready"}
+
+
+def test_rows_are_read_as_people_type_them(tasks):
+    tasks.write(
+        "- {id: a, text: a, status: done}\n"
+        "- id: b\n  text: b\n  status: done\n  depends-on:\n    -\n"
+        "- id: c\n  text: c\n  depends-on: a, b\n  blocked-by: []\n  done-when:\n    - one\n    - two\n"
+    )
+    tasks("edit", "c", "--priority", "High")
+    task = tasks.all()["c"]
+    assert (task["state"], task["priority"], task["done-when"]) == ("ready", "high", "- one\n- two")
+    assert "    - one\n    - two\n" in tasks.file.read_text()
+
+
+def test_a_text_that_yaml_cuts_short_does_not_start(tasks):
+    tasks.write("- text: Fix issue #12 today\n- text: 'Fix #13'\n- text: Tidy up # 2 hours\n")
+    assert tasks.states() == {"Fix issue": "blocked", "Fix #13": "ready", "Tidy up": "ready"}
+    assert "line 1: YAML reads `#12 today` as a comment" in tasks("lint").stdout
+
+
+@pytest.mark.parametrize("text", ["Fix: the login", "`login` is broken", "[WIP] login"])
+def test_a_text_that_needs_quotes_is_told_so(tasks, text):
+    tasks.write(f"- text: {text}\n")
+    assert "in quotes" in tasks("lint", code=1).stdout
+
+
+def test_task_files_that_are_never_read_are_named_and_a_project_has_one_spelling(tasks):
+    tasks.add("a")
+    for path in ("my app/TASKS.yaml", "web/tasks.yml"):
+        tasks.cli.write(f"context/projects/{path}", "- text: b\n")
+    assert tasks("lint").stdout.count("is not read") == 2
+    assert "project app" in tasks("add", "--project", "App", "--text", "c", code=2).stderr

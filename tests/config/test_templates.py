@@ -116,6 +116,8 @@ def test_gates_and_hooks(files):
         (graph(maxTotalSteps=0), "maxTotalSteps: must be at least 1"),
         (graph(maxTotalCostUsd=-1), "maxTotalCostUsd: must be an amount of 0 or more"),
         (graph(maxTotalCostUsd="NaN"), "maxTotalCostUsd: must be an amount of 0 or more"),
+        (graph(maxTotalCostUSD=1), 'unknown field; did you mean "maxTotalCostUsd"?'),
+        (graph(edge("reviewer", "coder", APPROVED | {"comand": "make test"})), 'did you mean "command"?'),
         (graph(entryStage="nope"), "entryStage: the agent"),
         (graph(name="other"), "differs from the file's name"),
         ({"shell": "worker-reviw"}, 'there is no shell "worker-reviw"; did you mean "worker-review"?'),
@@ -150,6 +152,11 @@ def test_an_error_names_its_place(files, fields, expected):
             ":2: stages.x.promptTemplate: must be text",
         ),
         ('{"name": "a", "description": "\\ud800"}', "invalid JSON"),
+        ('{"name": "a", "tool": "Read"}', 'did you mean "tools"?'),
+        ('{"name": "a", "promptTemplate": "{{#if input}} Go."}', "{{#if input}} is never closed"),
+        ('{"name": "a", "directive": "one\ntwo"}', "cannot hold a line break"),
+        ('{"name": "a", "directive": "\\[x"}', "written twice"),
+        ("{“name”: “a”}", "straight double quotes"),
         ('{"name": "a", "x": NaN}', "not a finite number"),
         pytest.param("[" * 100_000, "nested more than 32 deep", id="deep"),
         pytest.param(" " * (5 << 20), "larger than 4 MiB", id="large"),
@@ -166,7 +173,11 @@ def test_a_malformed_file_gives_one_error(files, content, expected):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        (graph(edge("coder", "reviewer"), maxTotalCost=1), 'ignored; did you mean "maxTotalCostUsd"?'),
+        (graph(edge("coder", "reviewer"), descripton=""), 'ignored; did you mean "description"?'),
+        (
+            graph(edge("coder", "reviewer"), agents=["coder", {"ref": "reviewer", "directive": "coder.md"}]),
+            'write "file:coder.md"',
+        ),
         (graph(), '"reviewer" is unreachable'),
         (graph(edge("coder", "reviewer"), edge("coder", [])), "transitions[0] always decides first"),
         (

@@ -97,3 +97,16 @@ def test_a_hook_that_targets_the_agent_of_a_message_reaches_its_conversation(tea
     result = team.cortexfs.events("send", "Mend it.")[-1]
     assert (result["text"], result["accounting"]["calls"]) == ("Mended.", 2)
     assert team.heard["main"][1].texts("user") == ["Mend it.", "Check it again."]
+
+
+def test_a_hook_may_be_any_shell_text_and_its_agent_knows_the_time(team):
+    team.agent("worker", "draft", "noted", systemPrompt="<worker> It is {{ currentDateTime }}.")
+    instruction = json.dumps({"targetAgent": "worker", "prompt": "Reflect.", "directive": None})
+    hooks = {
+        "onStart": printing({"insert_agent": True, "prompt": "Prepare."}),
+        "onEnd": {"command": f"if true; then echo '{instruction}'; fi"},
+    }
+    team.template(["worker"], hooks=hooks)
+    [warning] = team.status(team.run())["warnings"]
+    assert "neither `insertAgent` nor `targetAgent`" in warning
+    assert [request.system[:17] for request in team.heard["worker"]] == ["<worker> It is 20"] * 2

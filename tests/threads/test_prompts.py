@@ -2,9 +2,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortexfs.config.definitions import Agent, Endpoint, Stage
+from cortexfs.config.variables import render
 from cortexfs.threads.events import Handover, Move
 from cortexfs.threads.plans import solo
-from cortexfs.threads.prompts import Scene, render, step_prompt
+from cortexfs.threads.prompts import Scene, step_prompt
 
 LATER = Handover("OUTPUT", ("a.py", "b.py"))
 
@@ -56,3 +57,13 @@ def test_conditions_nest_and_unknown_names_stay():
 )
 def test_braces_in_a_value_stay_text(value):
     assert render("<{{a}}>", {"a": value, "b": "B"}) == f"<{value}>"
+
+
+def test_a_condition_never_takes_the_message_or_the_output_away():
+    assert prompt("Go. {{#if modifiedFiles}}{{input}}{{/if}}", Handover()).endswith("MESSAGE")
+    assert prompt("{{#if previousOutput}}Check it.{{/if}} {{input}}").count("OUTPUT") == 1
+
+
+def test_else_keeps_the_other_text():
+    text = "{{#if a}}A{{else}}{{#if b}}B{{else}}none{{/if}}{{/if}}"
+    assert [render(text, values) for values in ({"a": "1"}, {"b": "1"}, {})] == ["A", "B", "none"]

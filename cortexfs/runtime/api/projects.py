@@ -12,7 +12,7 @@ from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatcher import Hold
-from cortexfs.backlog.projects import Project
+from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import faults, ready
 from cortexfs.backlog.views import TaskView, view
 from cortexfs.errors import CortexError
@@ -80,10 +80,11 @@ def lint_tasks(home: Home, request: InProject) -> list[Fault]:
         try:
             errors = faults(project.read(), desk.knows_template)
             found += [Fault(project.name, id, "error", message) for id, message in errors]
-            found += [Fault(project.name, None, "warning", text) for _, text in project.misspellings()]
+            found += [Fault(project.name, None, "warning", text) for _, text in project.warnings()]
         except CortexError as error:
             found.append(Fault(project.name, None, "error", str(error)))
-    return found
+    strays = ((name, text) for name, text in overlooked(home) if request.project in (None, name))
+    return [*found, *(Fault(name, None, "warning", text) for name, text in strays)]
 
 
 @direct("GET", "/v1/projects/diff")

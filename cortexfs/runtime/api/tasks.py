@@ -137,7 +137,7 @@ async def add_task(home: Home, request: NewTask) -> TaskView:
     if request.parent:
         project = desk.locate(request.parent, request.project)
     else:
-        project = desk.project(request.project) if request.project else desk.only_project(None)
+        project = desk.project_to_add_to(request.project)
     values = request.given() | {"parent": request.parent}
     if caller and caller.confined and not request.parent:
         values["approval_needed"] = True  # Outside its own tree no limit binds an agent, so a person does.

@@ -1,0 +1,84 @@
+"""The `{{variables}}` of a prompt, which are checked when it is loaded and filled in at each step."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from cortexfs.config.problems import Severity, suggestion
+
+TIME = "currentDateTime"
+"""The one variable that directives and system prompts know."""
+OF_A_STEP = (
+    "input",
+    "userMessage",
+    "previousOutput",
+    "artifactPath",
+    "modifiedFiles",
+    "modifiedFilesWithDiff",
+    TIME,
+)
+
+_TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<test>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
+
+
+def variables_in(text: str) -> set[str]:
+    """Those that the text fills in or tests."""
+    return {tag["test"] or tag["name"] for tag in _TAG.finditer(text) if not tag["close"]}
+
+
+def render(text: str, values: Mapping[str, str]) -> str:
+    """Substitute in one pass, so that braces inside a value stay text. Unknown names stay as written."""
+    return "".join(values.get(name, written) for name, written in _kept(text, values))
+
+
+def placed(text: str, values: Mapping[str, str]) -> set[str]:
+    """The variables that `render` fills in: those that no `{{#if}}` leaves out."""
+    return {name for name, _ in _kept(text, values) if name}
+
+
+def with_time(text: str, now: str) -> str:
+    return _TAG.sub(lambda tag: now if tag["name"] == TIME else tag[0], text)
+
+
+def step_prompt_flaws(text: str) -> Iterator[tuple[str, Severity]]:
+    opened: list[str] = []
+    for tag in _TAG.finditer(text):
+        if name := tag["test"]:
+            opened.append(tag[0])
+            if name not in OF_A_STEP:
+                yield f"{tag[0]} tests no variable, so it never holds{suggestion(name, OF_A_STEP)}", "warning"
+        elif tag["close"] and opened:
+            opened.pop()
+        elif tag["name"] not in OF_A_STEP and not (opened and tag["name"] == "else"):
+            yield _unknown(tag, OF_A_STEP), "warning"
+    if opened:
+        yield f"{opened[-1]} is never closed; add {{{{/if}}}}", "error"
+
+
+def directive_flaws(text: str) -> Iterator[tuple[str, Severity]]:
+    """Also those of a system prompt."""
+    return ((_unknown(tag, (TIME,)), "warning") for tag in _TAG.finditer(text) if tag["name"] != TIME)
+
+
+def _unknown(tag: re.Match[str], known: Sequence[str]) -> str:
+    hint = suggestion(tag["name"], known) if tag["name"] else ""
+    return f"{tag[0]} is not a variable here and stays as written{hint}"
+
+
+def _kept(text: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """What the conditions keep, in order: a variable's name, or none for plain text, and its spelling."""
+    holds: list[bool] = []
+    position = 0
+    for tag in _TAG.finditer(text):
+        if all(holds):
+            yield "", text[position : tag.start()]
+        position = tag.end()
+        if tag["test"]:
+            holds.append(bool(values.get(tag["test"], "").strip()))
+        elif holds and tag["close"]:
+            holds.pop()
+        elif holds and tag["name"] == "else":
+            holds[-1] = not holds[-1]
+        elif all(holds):
+            yield tag["name"] or "", tag[0]
+    if all(holds):
+        yield "", text[position:]
