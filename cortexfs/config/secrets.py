@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath
+from cortexfs.home.credentials import MIN_LENGTH as MIN_LENGTH
+from cortexfs.home.credentials import is_secret, is_secret_name
 
 VENDOR_KEY_NAMES = frozenset(
     {
@@ -16,14 +18,12 @@ VENDOR_KEY_NAMES = frozenset(
     }
 )
 _MAPS = ("extraEnv", "env", "headers")
-_SECRET_NAME = r"(?i)(key|token|secret|password|authorization|credentials?)$"
-MIN_LENGTH = 12
 
 
 def written_secrets(data: object) -> Iterator[tuple[FieldPath, str]]:
     """Credentials that are written out, with their places."""
     for path, text in _credentials(data, ()):
-        if "${" not in text and len(value := text.removeprefix("Bearer ")) >= MIN_LENGTH:
+        if "${" not in text and is_secret(str(path[-1]), value := text.removeprefix("Bearer ")):
             yield path, value
 
 
@@ -37,7 +37,7 @@ def _credentials(data: object, path: FieldPath) -> Iterator[tuple[FieldPath, str
     if isinstance(data, dict | list):
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
             yield from _credentials(item, (*path, key))
-    elif isinstance(data, str) and path[1:] and path[-2] in _MAPS and re.search(_SECRET_NAME, str(path[-1])):
+    elif isinstance(data, str) and path[1:] and path[-2] in _MAPS and is_secret_name(str(path[-1])):
         yield path, data
 
 

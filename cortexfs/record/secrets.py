@@ -5,18 +5,21 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from cortexfs.home.credentials import MIN_LENGTH, is_secret
+from cortexfs.home.credentials import is_secret_name as is_secret_name
+
 MASK = "[masked secret]"
-SHORTEST = 12
-"""A shorter value is too likely to occur in ordinary text."""
 
 _MASK_BYTES = MASK.encode()
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(?:API_?KEY|ACCESS_KEY|PRIVATE_KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?$", re.IGNORECASE
-)
+
+_KEY_LINE = r"(?m)^[\w+/=]{32,}(?=\r?$)"
 
 
-def is_secret_name(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
+def _parts(value: str) -> list[str]:
+    """A key of several lines, such as a PEM block, is shown line by line. Its armour is no secret."""
+    if value.isprintable():
+        return [value] if len(value) >= MIN_LENGTH else []
+    return re.findall(_KEY_LINE, value)
 
 
 class Secrets:
@@ -26,7 +29,7 @@ class Secrets:
         self.add(*values)
 
     def add(self, *values: str) -> None:
-        texts = {*self._texts, *(v.strip() for v in values if len(v.strip()) >= SHORTEST and v.isprintable())}
+        texts = {*self._texts, *(text for value in values for text in _parts(value.strip()))}
         forms = {form for text in texts for form in (text.encode(), msgspec.json.encode(text)[1:-1])}
         # Longest first, so that a secret which contains another is masked whole.
         self._texts = sorted(texts, key=len, reverse=True)
@@ -35,14 +38,7 @@ class Secrets:
     def add_environment(self, environment: Mapping[str, str], names: Iterable[str] = ()) -> None:
         """Take the named variables, and those whose name says that they hold a credential."""
         named = set(names)
-        self.add(
-            *(
-                value.strip()
-                for name, value in environment.items()
-                # Some variables, such as SSH_KEY, hold the path of a credential.
-                if name in named or (is_secret_name(name) and not value.startswith(("/", "~/")))
-            )
-        )
+        self.add(*(value for name, value in environment.items() if name in named or is_secret(name, value)))
 
     def mask(self, text: str) -> str:
         for secret in self._texts:
