@@ -2,6 +2,7 @@
 
 import click
 
+from cortexfs.cli.completion import run_ids
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo
 from cortexfs.errors import Exit
@@ -11,7 +12,7 @@ from cortexfs.threads.replay import Replay
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=run_ids)
 @invoked
 def replay(cli: Invocation, run: str) -> None:
     """Feed a recorded run's step results through today's templates.

@@ -2,6 +2,7 @@
 
 import click
 
+from cortexfs.cli.completion import agent_names, session_ids
 from cortexfs.cli.invocation import current_folder, read_text
 from cortexfs.cli.running import Runner, runs
 from cortexfs.runtime.api import runs as api
@@ -9,8 +10,13 @@ from cortexfs.runtime.api import runs as api
 
 @click.command()
 @click.argument("message")
-@click.option("--agent", metavar="NAME", help="The agent. Default: main, or the conversation's own.")
-@click.option("--session", metavar="ID", help="Continue this conversation.")
+@click.option(
+    "--agent",
+    metavar="NAME",
+    shell_complete=agent_names,
+    help="The agent. Default: main, or the conversation's own.",
+)
+@click.option("--session", metavar="ID", shell_complete=session_ids, help="Continue this conversation.")
 @click.option("--continue", "latest", is_flag=True, help="Continue this directory's latest conversation.")
 @click.option(
     "--file",

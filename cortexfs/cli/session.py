@@ -5,6 +5,7 @@ import textwrap
 
 import click
 
+from cortexfs.cli.completion import session_ids
 from cortexfs.cli.invocation import Invocation, invoked, read_text
 from cortexfs.cli.output import cost, echo, fields, local_time, note, one_line, safe, table
 from cortexfs.cli.quantities import mebibytes
@@ -35,7 +36,7 @@ def list_sessions(cli: Invocation, everything: bool) -> None:
 
 
 @session.command()
-@click.argument("id")
+@click.argument("id", shell_complete=session_ids)
 @click.option("--full", is_flag=True, help="Shorten no message, and include the model's reasoning.")
 @click.option("--attempt", metavar="N|ID", help="One request to the model, with its usage and price basis.")
 @click.option("--request", "side", flag_value="request", help="Only the attempt's request, byte for byte.")
@@ -72,7 +73,7 @@ def search(cli: Invocation, text: str, everything: bool) -> None:
 
 
 @session.command()
-@click.argument("id")
+@click.argument("id", shell_complete=session_ids)
 @click.argument("text")
 @invoked
 def steer(cli: Invocation, id: str, text: str) -> None:
@@ -82,7 +83,7 @@ def steer(cli: Invocation, id: str, text: str) -> None:
 
 
 @session.command()
-@click.argument("id")
+@click.argument("id", shell_complete=session_ids)
 @invoked
 def cancel(cli: Invocation, id: str) -> None:
     """Cancel the session's work, and that of its descendants."""
@@ -90,7 +91,7 @@ def cancel(cli: Invocation, id: str) -> None:
 
 
 @session.command()
-@click.argument("id")
+@click.argument("id", shell_complete=session_ids)
 @invoked
 def delete(cli: Invocation, id: str) -> None:
     """Delete a root session with its descendants and their evidence. Its cost stays in the totals."""

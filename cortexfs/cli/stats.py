@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from cortexfs.cli import charts
+from cortexfs.cli.completion import run_ids
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import cost, duration, echo, fields, local_time, note, one_line, table
 from cortexfs.cli.quantities import AGE
@@ -21,8 +22,13 @@ ROWS = 20
 
 
 @click.command()
-@click.option("--run", metavar="ID", help="One run with its descendants, or all runs of a thread or session.")
-@click.option("--compare", nargs=2, metavar="A B", help="Two runs side by side.")
+@click.option(
+    "--run",
+    metavar="ID",
+    shell_complete=run_ids,
+    help="One run with its descendants, or all runs of a thread or session.",
+)
+@click.option("--compare", nargs=2, metavar="A B", shell_complete=run_ids, help="Two runs side by side.")
 @click.option("--since", type=AGE, help="Only the Home's spend of this long, such as 12h or 7d.")
 @click.option("--all", "everything", is_flag=True, help=f"Do not stop a table at {ROWS} rows.")
 @invoked

@@ -10,6 +10,7 @@ import click
 
 from cortexfs.archive.rollout.exporting import Format
 from cortexfs.archive.rollout.importing import Imported
+from cortexfs.cli.completion import run_ids, session_ids
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo, note, one_line
 from cortexfs.errors import CortexError
@@ -29,7 +30,7 @@ class Exported(Shape, frozen=True):
 
 
 @click.command()
-@click.argument("session")
+@click.argument("session", shell_complete=session_ids)
 @click.option(
     "--format",
     "forms",
@@ -37,7 +38,12 @@ class Exported(Shape, frozen=True):
     multiple=True,
     help="What to write (default: rollout). Add `--format json` to print the result as JSON.",
 )
-@click.option("--run", metavar="ID", help="End with this run. Earlier runs are included as its context.")
+@click.option(
+    "--run",
+    metavar="ID",
+    shell_complete=run_ids,
+    help="End with this run. Earlier runs are included as its context.",
+)
 @click.option("--output", "-o", required=True, metavar="FILE", help="`-` is stdout. A .gz name gzips JSON.")
 @click.option("--home", metavar="DIR", help="The Home. Default: $CORTEX_HOME, else ~/.cortex.")
 def export(session: str, forms: tuple[str, ...], run: str | None, output: str, home: str | None) -> None:
