@@ -17,6 +17,8 @@ class Attachment(Model, frozen=True):
 
 class Text(Model, frozen=True, tag="text"):
     text: str
+    phase: str | None = None
+    """The Responses API's label for it, as commentary or the final answer, which it needs to have back."""
 
 
 class Reasoning(Model, frozen=True, tag="reasoning"):

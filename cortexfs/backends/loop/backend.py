@@ -2,7 +2,7 @@
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.loop import progress
-from cortexfs.backends.loop.caller import Caller, ContextOverflowError
+from cortexfs.backends.loop.caller import Caller, ContextOverflowError, StaleReasoningError
 from cortexfs.backends.loop.compaction import Compactor
 from cortexfs.backends.loop.instructions import Instructions
 from cortexfs.backends.loop.requests import Requests
@@ -16,7 +16,7 @@ from cortexfs.record.conversation import MessageAdded
 from cortexfs.record.messages import ToolCall, ToolMessage
 
 _SUPERSEDED = "This call was not run, because the turn was interrupted. Make it again if it is still needed."
-_OVERFLOW_RETRIES = 3
+_REPAIRS = 4
 
 
 class LoopBackend:
@@ -57,12 +57,15 @@ class LoopBackend:
     async def _ask(self, turn: Turn, system: str, compactor: Compactor) -> None:
         """Record the model's next reply, in one line with what it cost."""
         log = turn.log
-        for retries_left in range(_OVERFLOW_RETRIES, -1, -1):
+        for retries_left in range(_REPAIRS, -1, -1):
             try:
                 outcome = await self._caller.call(turn, turn.profile, self._requests.next_reply(turn, system))
                 break
             except ContextOverflowError:
                 if not retries_left or not await compactor.make_room():
+                    raise
+            except StaleReasoningError:
+                if not retries_left or not compactor.drop_reasoning():
                     raise
         messages = progress.messages_of(outcome, may_be_cut=turn.max_output_tokens is not None)
         log.tree.commit(outcome.event, *(MessageAdded(log.session, log.run, message) for message in messages))

@@ -30,6 +30,10 @@ class ContextOverflowError(CortexError):
     """The request does not fit the model's context window."""
 
 
+class StaleReasoningError(CortexError):
+    """The provider no longer takes reasoning that it wrote, because what came before it has changed."""
+
+
 class Caller:
     def __init__(self, http: Http, catalog: Catalog) -> None:
         self._http = http
@@ -125,4 +129,4 @@ def _error(fault: Fault, call: Call, attempts: int) -> CortexError:
             )
         case "transient":
             return ModelUnavailableError(f"{where} gave no reply in {attempts} attempt(s): {said}.")
-    return CortexError(f"{where} failed: {said}.")
+    return (StaleReasoningError if fault.kind == "stale" else CortexError)(f"{where} failed: {said}.")

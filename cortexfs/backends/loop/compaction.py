@@ -10,6 +10,7 @@ from cortexfs.backends.loop.requests import single_prompt
 from cortexfs.backends.loop.view import (
     CHARACTERS_PER_TOKEN,
     HistoryCompacted,
+    ReasoningDropped,
     ResultsPruned,
     View,
     Views,
@@ -19,7 +20,7 @@ from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError
 from cortexfs.providers.catalog import Catalog
 from cortexfs.record.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from cortexfs.tools.toolbox import shorten
+from cortexfs.text import shorten
 
 ROLE = "compaction"
 
@@ -60,6 +61,14 @@ class Compactor:
         """Shorten a view that the provider refused, whatever we took its window to be. False if we cannot."""
         size = self._view.size(self._log.history())
         return await self._shorten(min(size, self._turn.profile.context_window or size), size)
+
+    def drop_reasoning(self) -> bool:
+        """Leave all reasoning so far out of the view. False if that is done already."""
+        log, length = self._log, len(self._log.history())
+        if self._view.unreasoned == length:
+            return False
+        log.tree.commit(ReasoningDropped(log.session, log.run, length))
+        return True
 
     @property
     def _view(self) -> View:

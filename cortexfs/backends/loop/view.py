@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from cortexfs.providers.usage import prompt_size
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted
 from cortexfs.record.events import Event, Stamp
-from cortexfs.record.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from cortexfs.record.messages import AssistantMessage, Message, Reasoning, ToolCall, ToolMessage, UserMessage
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -32,18 +32,28 @@ class HistoryCompacted(Event, frozen=True, tag="context.compacted"):
     summary: str
 
 
+class ReasoningDropped(Event, frozen=True, tag="context.reasoning_dropped"):
+    """The session's first `before` messages are shown without their reasoning."""
+
+    session: str
+    run: str
+    before: int
+
+
 @dataclass(frozen=True, slots=True)
 class View:
     start: int = 0
     summary: str = ""
     pruned: int = 0
+    unreasoned: int = 0
 
     def opening(self) -> list[Message]:
         return [UserMessage(self.summary)] if self.start else []
 
     def messages(self, history: Sequence[Message], start: int | None = None) -> Iterator[Message]:
         for index in range(self.start if start is None else start, len(history)):
-            yield _without_bulk(history[index]) if index < self.pruned else history[index]
+            message = _without_bulk(history[index]) if index < self.pruned else history[index]
+            yield _without_reasoning(message) if index < self.unreasoned else message
 
     def size(self, history: Sequence[Message]) -> int:
         return sum(map(weight, [*self.opening(), *self.messages(history)]))
@@ -53,7 +63,7 @@ WHOLE = View()
 
 
 class Views:
-    EVENTS = (ResultsPruned, HistoryCompacted, AttemptStarted, AttemptFinished)
+    EVENTS = (ResultsPruned, HistoryCompacted, ReasoningDropped, AttemptStarted, AttemptFinished)
 
     def __init__(self) -> None:
         self.views: dict[str, View] = {}
@@ -65,7 +75,9 @@ class Views:
         return self.views.get(session, WHOLE)
 
     def apply(
-        self, event: ResultsPruned | HistoryCompacted | AttemptStarted | AttemptFinished, stamp: Stamp
+        self,
+        event: ResultsPruned | HistoryCompacted | ReasoningDropped | AttemptStarted | AttemptFinished,
+        stamp: Stamp,
     ) -> None:
         if isinstance(event, AttemptStarted):
             if event.purpose == "chat" and event.observed:
@@ -77,10 +89,13 @@ class Views:
                 )
         else:
             self.measured.pop(event.session, None)
+            view = self.of(event.session)
             if isinstance(event, ResultsPruned):
-                self.views[event.session] = replace(self.of(event.session), pruned=event.before)
+                self.views[event.session] = replace(view, pruned=event.before)
+            elif isinstance(event, ReasoningDropped):
+                self.views[event.session] = replace(view, unreasoned=event.before)
             else:
-                self.views[event.session] = View(event.before, event.summary, self.of(event.session).pruned)
+                self.views[event.session] = replace(view, start=event.before, summary=event.summary)
 
 
 def weight(message: Message) -> int:
@@ -95,3 +110,14 @@ def _without_bulk(message: Message) -> Message:
     if isinstance(message, ToolMessage) and (len(message.text) > _WORTH_PRUNING or message.attachments):
         return ToolMessage(message.call, _PRUNED, message.is_error)
     return message
+
+
+def _without_reasoning(message: Message) -> Message:
+    if not isinstance(message, AssistantMessage):
+        return message
+    parts = (
+        ToolCall(part.id, part.name, part.arguments) if isinstance(part, ToolCall) else part
+        for part in message.parts
+        if not isinstance(part, Reasoning)
+    )
+    return AssistantMessage(tuple(parts), message.attempt)

@@ -14,9 +14,11 @@ _STOPS: dict[str, Stop] = {
     "length": "length",
     "max_tokens": "length",
     "model_length": "length",
+    "model_context_window_exceeded": "length",
     "content_filter": "refusal",
+    "sensitive": "refusal",
 }
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource", "function_call_filter")
 
 
 class _Function(Wire):
@@ -128,8 +130,9 @@ class ChatParser(Parser):
         self._usage = choice.usage or self._usage
         if choice.error:
             self.fault = stream_fault(choice.error)
-        elif (reason := choice.finish_reason) in _FAILURES:
-            self.fault = self.fault or Fault("transient", f"the reply ended with the reason {reason}")
+        # Gemini adds its own reason after a colon.
+        elif (reason := choice.finish_reason and choice.finish_reason.partition(":")[0]) in _FAILURES:
+            self.fault = self.fault or Fault("transient", f"the reply ended with {choice.finish_reason}")
         elif reason and reason != "null" and self.stop in (None, "end"):
             self.stop = _STOPS.get(reason, "end")
         # A server that streams deltas may repeat them all as a message at the end.

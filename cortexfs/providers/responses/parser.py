@@ -23,6 +23,7 @@ class _Item(Wire):
     id: str | None = None
     call_id: str | None = None
     name: str = ""
+    phase: str | None = None
     arguments: Any = None
     content: list[_Piece] | None = None
     summary: list[_Piece] | None = None
@@ -113,7 +114,7 @@ class ResponsesParser(Parser):
         text = "".join(piece.text or piece.refusal for piece in item.content or ())
         match item.type:
             case "message" if text:
-                return Text(text)
+                return Text(text, item.phase)
             case "function_call":
                 arguments = item.arguments or ""
                 if not isinstance(arguments, str):

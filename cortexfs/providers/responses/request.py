@@ -56,7 +56,8 @@ def exchange(exchange: Exchange, latest: bool) -> list[Json]:
 
 def _part(part: Part, model: str) -> Json | None:
     if isinstance(part, Text):
-        return {"type": "message", "role": "assistant", "content": part.text}
+        message = {"type": "message", "role": "assistant", "content": part.text}
+        return message | {"phase": part.phase} if part.phase else message
     if isinstance(part, ToolCall):
         return {
             "type": "function_call",
