@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -12,7 +13,7 @@ from cortexfs.errors import RecordingError
 from cortexfs.home.files import replace_file
 from cortexfs.record import bodies, lines
 from cortexfs.record.appender import Appender
-from cortexfs.record.attempts import AttemptStarted
+from cortexfs.record.bases import base_of
 from cortexfs.record.events import Event, Stamp, TailSetAside
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import Tree
@@ -40,7 +41,7 @@ class LiveTree(Tree):
     def __init__(self, folder: Path, keeper: Keeper) -> None:
         super().__init__(folder)
         self.secrets = keeper.secrets
-        self.bodies = bodies.BodyWriter(self._append_body, keeper.secrets, self._last_request)
+        self.bodies = bodies.BodyWriter(self._append_body, keeper.secrets, partial(base_of, self))
         self._keeper = keeper
         self._files: tuple[Appender, Appender] | None = None
         """The bodies and the journal, in the order they are synced. They open at the first write."""
@@ -128,11 +129,6 @@ class LiveTree(Tree):
         for file in self._files or ():
             file.close()
         self._files = None
-
-    def _last_request(self, series: str) -> tuple[Path, bodies.BodyRef] | None:
-        attempts = (event for event, _ in self.scan(AttemptStarted) if event.request)
-        ref = {f"{each.session} {each.purpose}": each.request for each in attempts}.get(series)
-        return (self.folder, ref) if ref else None
 
     def _append_body(self, frame: bytes) -> int:
         try:

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from cortexfs.errors import DamageError, RecordingError
 from cortexfs.home.paths import Home
-from cortexfs.record.bodies import FILE, is_masked, shared_ends
+from cortexfs.record.bodies import FILE, is_masked
 from cortexfs.record.conversation import Conversations, MessageAdded, history
+from cortexfs.record.differences import shared_ends
 from cortexfs.record.events import TailSetAside
 from cortexfs.record.kept import keep, recall
 from cortexfs.record.messages import UserMessage
