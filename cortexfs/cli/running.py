@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import click
 
+from cortexfs.cli.completion import profile_names
 from cortexfs.cli.invocation import Invocation, invoked, require_utf8
 from cortexfs.cli.output import echo, echo_json, note
 from cortexfs.cli.progress import Line
@@ -161,7 +162,12 @@ def amount(text: str) -> Decimal:
 
 
 _OPTIONS = (
-    click.option("--profile", metavar="NAME", help="The profile for every agent in the run."),
+    click.option(
+        "--profile",
+        metavar="NAME",
+        shell_complete=profile_names,
+        help="The profile for every agent in the run.",
+    ),
     click.option("--model", metavar="NAME", help="The model for every agent in the run."),
     click.option("--max-cost", metavar="USD", type=amount, help="Stop once the run has cost this much."),
     click.option(

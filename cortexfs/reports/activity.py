@@ -24,6 +24,7 @@ from cortexfs.sessions.events import (
     SessionCreated,
     SessionMoved,
 )
+from cortexfs.text import shorten
 from cortexfs.threads.events import StepStarted, ThreadCleaned, ThreadEvent
 from cortexfs.threads.state import Threads
 
@@ -41,13 +42,6 @@ class Entry(NamedTuple):
     kind: str
     """`step`, `run`, `user`, `reply`, `tool` or `error`."""
     text: str
-
-
-def preview(text: str, limit: int = PREVIEW) -> str:
-    """Both ends of a long text: a verdict or an error usually comes last."""
-    if len(text) <= limit + 40:
-        return text
-    return f"{text[: limit * 2 // 3]}\n[… {len(text) - limit:,} characters …]\n{text[-limit // 3 :]}"
 
 
 class Activity:
@@ -95,7 +89,7 @@ class Activity:
             session = self._session_of[event.id]
             if isinstance(event, DelegationEnded):
                 self.outputs[event.id] = (
-                    preview(event.output) if isinstance(event.output, str) else event.output
+                    shorten(event.output, PREVIEW) if isinstance(event.output, str) else event.output
                 )
         else:
             session = self._other(event, stamp)
@@ -105,14 +99,14 @@ class Activity:
     def _message(self, event: MessageAdded, stamp: Stamp) -> str:
         message = event.message
         if isinstance(message, ToolMessage):
-            kind, text = "error", preview(message.text, TOOL_PREVIEW) * message.is_error
+            kind, text = "error", shorten(message.text, TOOL_PREVIEW) * message.is_error
         elif isinstance(message, AssistantMessage):
-            kind, text = "reply", preview(message.text)
+            kind, text = "reply", shorten(message.text, PREVIEW)
             self._end_of_reply = text[-TOOL_PREVIEW:] if len(text) > TOOL_PREVIEW else ""
         else:
             # A step's prompt often quotes the reply just above it.
             quotes = self._end_of_reply and self._end_of_reply in message.text
-            kind, text = "user", preview(message.text, TOOL_PREVIEW if quotes else PREVIEW)
+            kind, text = "user", shorten(message.text, TOOL_PREVIEW if quotes else PREVIEW)
         if text:
             self.entries.append(Entry(stamp.at, event.session, kind, text))
         if event.mail:
@@ -134,7 +128,7 @@ class Activity:
                 self.delegations.setdefault(event.session, []).append(event.id)
                 return event.session
             case ToolStarted():
-                text = preview(f"{event.name} {event.summary}", TOOL_PREVIEW)
+                text = shorten(f"{event.name} {event.summary}", TOOL_PREVIEW)
                 self.entries.append(Entry(stamp.at, event.session, "tool", text))
             case MailQueued() | MailRemoved():
                 self.inboxes[event.session] = stamp.offset
@@ -156,6 +150,7 @@ class Activity:
         else:
             self._open_runs.discard(event.id)
             outcome = event.outcome
-            text = f"Run {event.id}: {outcome.status}, {outcome.stop_reason}\n{preview(outcome.error or '')}"
+            error = shorten(outcome.error or "", PREVIEW)
+            text = f"Run {event.id}: {outcome.status}, {outcome.stop_reason}\n{error}"
         self.entries.append(Entry(stamp.at, self._session_of[event.id], "run", text))
         return self._session_of[event.id]

@@ -13,11 +13,12 @@ from cortexfs.record.attempts import AttemptFinished, AttemptStarted
 from cortexfs.record.conversation import MessageAdded, ToolStarted
 from cortexfs.record.events import Event, Stamp
 from cortexfs.record.messages import AssistantMessage, ToolMessage
-from cortexfs.reports.activity import preview
+from cortexfs.reports.activity import PREVIEW
 from cortexfs.reports.summaries import known_cost
 from cortexfs.reports.threads import milliseconds
 from cortexfs.sessions import events as sessions
 from cortexfs.sessions.recovery import WAITING_FOR_LIMIT, WAITING_FOR_PERSON
+from cortexfs.text import shorten
 from cortexfs.threads import events as threads
 from cortexfs.threads.state import gate_id
 
@@ -92,7 +93,7 @@ class Narrator:
                 "name": tool.name if tool else None,
                 "summary": tool.summary if tool else "",
                 "isError": message.is_error,
-                "text": preview(message.text),
+                "text": shorten(message.text, PREVIEW),
             }
         if isinstance(message, AssistantMessage) and (text := message.text):
             return self._about(event.session, "message") | {"role": "assistant", "text": text}

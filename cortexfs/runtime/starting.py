@@ -78,9 +78,11 @@ class Starting(Parts):
         person: Person | None = None,
     ) -> RunHandle:
         """Run a template, or one agent. The caller's `hooks` fire after the template's, in this run only."""
-        start = Start(new_thread_id(), self.engine.plan(name), message, metadata, worktree, tuple(hooks))
+        plan, ref = self.engine.plan(name), self._reference(workspace)
+        planned = await self.engine.plan_worktree(ref, message) if worktree else None
+        start = Start(new_thread_id(), plan, message, metadata, planned, tuple(hooks))
         with self._root(None) as tree:
-            return await self._start_thread(tree, start, self._reference(workspace), options, person)
+            return await self._start_thread(tree, start, ref, options, person)
 
     async def resume(
         self,

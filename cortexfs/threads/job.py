@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ from cortexfs.sessions.state import Inboxes, Sessions, Spend
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions, read_artifact, sync_artifact, write_artifact
 from cortexfs.threads.backlog import Backlog
-from cortexfs.threads.plans import usable_version
+from cortexfs.threads.plans import cast, usable_version
 from cortexfs.threads.state import Thread
 from cortexfs.threads.transitions import past_cap
 from cortexfs.tools.base import Site, Tool
@@ -52,8 +51,8 @@ class Services:
     def check(self, run: Run, template: Template, *, capped: bool = False) -> None:
         """Raise if any of the template's agents could not run, before one of them has cost anything."""
         capped = capped or template.max_total_cost_usd is not None or run.options.max_cost is not None
-        for agent in template.agents.values():
-            self.launcher.check(agent, run.profile_for(agent), capped=capped)
+        for agent, profile in cast(template, run.settings, run.profile_for):
+            self.launcher.check(agent, profile, capped=capped)
 
 
 class StepError(CortexError):
@@ -265,10 +264,6 @@ class Job:
         return Site(
             home, workspaces.path(ref) if ref else None, tuple(read), tuple(write), env, project=project
         )
-
-
-def now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
 def cost_of(*ended: DelegationEnded) -> Decimal | None:

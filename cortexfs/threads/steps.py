@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cortexfs.config.definitions import Agent, Endpoint, Template
+from cortexfs.config.variables import dated, now, variables_in
 from cortexfs.delegation.events import DelegationEnded, HandedOff
 from cortexfs.delegation.launch import Surroundings
 from cortexfs.delegation.state import Delegations
@@ -21,16 +22,15 @@ from cortexfs.threads.artifact import branch_artifact, joined, read_artifact, wr
 from cortexfs.threads.contribution import Contribution
 from cortexfs.threads.controls import Children, Controls
 from cortexfs.threads.evidence import contribution_of
-from cortexfs.threads.job import Job, cost_of, now
+from cortexfs.threads.job import Job, cost_of
 from cortexfs.threads.prompts import (
     Scene,
     chat_prompt,
     clarification,
     own_prompt,
     step_prompt,
-    variables_in,
-    with_time,
 )
+from cortexfs.threads.sources import user_message
 from cortexfs.threads.state import Addition, Step
 from cortexfs.threads.transitions import enter, settles_round, unclear_marker
 
@@ -79,7 +79,7 @@ class Steps:
     ) -> None:
         job, thread = self._job, self._thread
         number, endpoint, time = thread.step_count + 1, enter(template, move.at[branch]), now()
-        agent = _dated(template.agents[endpoint.agent], time)
+        agent = dated(template.agents[endpoint.agent], time)
         session = job.session_of(agent.name) if agent.persist_session else None
         version = job.record_artifact(job.artifact, thread.artifact)
         path = self._artifact_of(number, agent.name)
@@ -88,7 +88,14 @@ class Steps:
         mail = job.mail
         texts = [*(item.text for item in mail), *notes]
         scene = Scene(
-            thread.created.message, time, move, handover, str(path or ""), diff, texts, bool(session)
+            user_message(job.tree, thread.created),
+            time,
+            move,
+            handover,
+            str(path or ""),
+            diff,
+            texts,
+            bool(session),
         )
         ids = tuple(item.id for item in mail)
 
@@ -128,13 +135,18 @@ class Steps:
     async def _chat(self, step: Step | None) -> None:
         """The default thread's one step, which runs in the root session."""
         job, thread, time = self._job, self._thread, now()
-        agent = _dated(job.template.agents[thread.at[0].agent], time)
+        agent = dated(job.template.agents[thread.at[0].agent], time)
         prompt, events = None, []
         if step is None:
             resumed = job.tree.state(Conversations).count(thread.session) > 0
             round_ = thread.round
             scene = Scene(
-                thread.created.message, time, round_.move, round_.handover, str(job.artifact), resumed=resumed
+                user_message(job.tree, thread.created),
+                time,
+                round_.move,
+                round_.handover,
+                str(job.artifact),
+                resumed=resumed,
             )
             prompt = chat_prompt(agent, scene)
             events = [
@@ -287,12 +299,6 @@ class Steps:
         if not any("modifiedFilesWithDiff" in variables_in(prompt) for prompt in prompts):
             return ""
         return "".join([await job.services.snapshots.diff(*span) for span in handover.spans])
-
-
-def _dated(agent: Agent, time: str) -> Agent:
-    if agent.system_prompt and (text := with_time(agent.system_prompt, time)) != agent.system_prompt:
-        return replace(agent, system_prompt=text)
-    return agent
 
 
 def _questioned(thread: str, step: int, marker: str, delegation: str, session: str) -> list[Event]:
