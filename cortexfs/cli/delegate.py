@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from cortexfs.cli.completion import runnable_names
+from cortexfs.cli.completion import agent_names, session_ids
 from cortexfs.cli.invocation import Invocation, current_folder, invoked, read_text
 from cortexfs.cli.output import echo, echo_json, fields, note, table
 from cortexfs.cli.running import Runner, runs
@@ -13,6 +13,7 @@ from cortexfs.config.documents import Document
 from cortexfs.config.source import to_text
 from cortexfs.delegation.admission import Concurrency
 from cortexfs.delegation.events import OutputContract, WorktreeRequest
+from cortexfs.delegation.results import worktree_fate
 from cortexfs.errors import CortexError
 from cortexfs.reports.phrases import usd
 from cortexfs.reports.sessions import DelegationRow
@@ -26,10 +27,12 @@ def delegate() -> None:
 
 
 @delegate.command()
-@click.argument("agent", shell_complete=runnable_names)
+@click.argument("agent", shell_complete=agent_names)
 @click.argument("prompt")
 @click.option("--description", default="", help="A few words for lists.")
-@click.option("--session", metavar="ID", help="The parent. Default: a new root session.")
+@click.option(
+    "--session", metavar="ID", shell_complete=session_ids, help="The parent. Default: a new root session."
+)
 @click.option("--reuse", metavar="ID", help="An idle child session to give the task to.")
 @click.option("--category", metavar="NAME", help="One of `cortex.categories` in the settings.")
 @click.option(
@@ -82,7 +85,7 @@ def start(
 
 
 @delegate.command("list")
-@click.option("--session", metavar="ID", required=True, help="The parent.")
+@click.option("--session", metavar="ID", required=True, shell_complete=session_ids, help="The parent.")
 @invoked
 def list_delegations(cli: Invocation, session: str) -> None:
     """List the delegations that a session launched, newest first."""
@@ -113,6 +116,8 @@ def output(cli: Invocation, id: str) -> None:
             echo(str(row.output))
         if row.status != "completed":
             note(": ".join(filter(None, (f"{id} is {row.status}", row.error))))
+        if row.worktree:
+            note(worktree_fate(row.worktree))
 
     cli.show(cli.call(api.show_delegation, ById(id)), as_text)
 

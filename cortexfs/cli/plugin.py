@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from cortexfs.cli.completion import plugin_names
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import note, table
 from cortexfs.delegation.plugin_files import PluginRow, read_plugin
@@ -25,7 +26,7 @@ def list_plugins(cli: Invocation) -> None:
 
 
 @plugin.command()
-@click.argument("name")
+@click.argument("name", shell_complete=plugin_names)
 @click.option("--generation", help="Approve this generation, as `plugin list` shows it, without asking.")
 @invoked
 def approve(cli: Invocation, name: str, generation: str | None) -> None:
@@ -45,7 +46,7 @@ def approve(cli: Invocation, name: str, generation: str | None) -> None:
 
 
 @plugin.command()
-@click.argument("name")
+@click.argument("name", shell_complete=plugin_names)
 @invoked
 def revoke(cli: Invocation, name: str) -> None:
     """Withdraw a plugin's approval."""

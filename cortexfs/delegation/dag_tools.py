@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from cortexfs.delegation import dag, targets
+from cortexfs.delegation import dag
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.launch import Launcher
 from cortexfs.delegation.task_tools import TaskArguments, TaskTools, delegates
@@ -65,9 +65,9 @@ class DagTools:
         return "\n".join(map(_shown, nodes.values())) or "You have no graph."
 
     async def _write(self, arguments: WriteArguments, context: ToolContext) -> str:
+        for name in dict.fromkeys(node.assign for node in arguments.nodes if node.assign):
+            await self._tasks.confirm(name, context)
         owner, tree = self._launcher.caller(context), context.log.tree
-        for name in {node.assign for node in arguments.nodes if node.assign}:
-            targets.pick(self._tasks.targets(owner), name)
         written = [dag.Node(node.id, node.content, node.deps, node.assign) for node in arguments.nodes]
         current = tree.state(dag.Dags).of.get(owner.session, {})
         tree.commit(dag.NodesWritten(owner.session, dag.rewritten(current, written)))

@@ -1,18 +1,20 @@
 """A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
 
 import dataclasses
+from typing import NamedTuple
 
 from cortexfs.delegation.events import WorktreeRequest, WorktreeSettled
+from cortexfs.delegation.results import worktree_fate
 from cortexfs.delegation.state import Delegation
 from cortexfs.errors import CortexError
 from cortexfs.record.events import Event
 from cortexfs.record.tree import Tree
-from cortexfs.sessions.events import SessionMoved
+from cortexfs.sessions.events import RunNoticed, SessionMoved
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Sessions
 from cortexfs.tools.base import Site
 from cortexfs.tools.processes import Processes
-from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 from cortexfs.workspaces.setup import setup_step
 from cortexfs.workspaces.worktrees import Worktrees
 
@@ -32,30 +34,27 @@ class Isolation:
                 raise CortexError("A worktree needs a workspace, and this session has none.")
             await run.tree.sync()
             library, project = run.config.current, self._workspaces.path(ref)
-            ref = await self._worktrees.create(
+            made = await self._worktrees.create(
                 ref,
                 request.name or record.created.description,
                 request.base_ref,
                 library.workspace_settings(project).copy,
                 setup_step(library, self._processes, project),
             )
-            run.tree.commit(SessionMoved(session, ref))
-        if ref is None or not _owns_worktree(run.tree, record):
+            run.tree.commit(SessionMoved(session, made))
+        if (owned := _own_worktree(run.tree, record)) is None:
             return site
-        folder = self._workspaces.path(ref)
+        folder, project = (self._workspaces.path(each) for each in (owned.ref, owned.ref.origin))
         # Snapshots follow the parent's workspace, which this child does not touch.
-        return dataclasses.replace(
-            site, workspace=folder, project=self._workspaces.path(ref.origin), before_write=None
-        )
+        return dataclasses.replace(site, workspace=folder, project=project, before_write=None)
 
     async def leave(self, tree: Tree, record: Delegation) -> list[Event]:
-        session = record.created.session
-        ref = tree.state(Sessions).sessions[session].workspace
-        if ref is None or ref.worktree is None or not _owns_worktree(tree, record):
+        if (owned := _own_worktree(tree, record)) is None:
             return []
+        ref, branch = owned
         kept = await self._worktrees.remove_if_clean(ref)
         if kept is None:
-            return [WorktreeSettled(record.id, ref.worktree.branch), SessionMoved(session, ref.origin)]
+            return [WorktreeSettled(record.id, branch), SessionMoved(record.created.session, ref.origin)]
         # The parent cannot reach the folder, so the work is of use to it only on the branch.
         try:
             await self._worktrees.commit(ref, f"{record.created.description}\n\nDelegation: {record.id}")
@@ -63,20 +62,27 @@ class Isolation:
             kept = f"{kept}. That could not be committed: {error}"
         else:
             kept = f"{kept}. All of that is now committed on the branch."
-        return [WorktreeSettled(record.id, ref.worktree.branch, kept)]
+        settled = WorktreeSettled(record.id, branch, kept)
+        return [settled, RunNoticed(record.run, "info", f"{record.id}: {worktree_fate(settled)}")]
 
 
 def abandoned(tree: Tree, record: Delegation) -> list[Event]:
     """After a crash: say where the work is, so that the result names it."""
-    ref = tree.state(Sessions).sessions[record.created.session].workspace
-    if ref is None or ref.worktree is None or not _owns_worktree(tree, record):
-        return []
-    return [WorktreeSettled(record.id, ref.worktree.branch, "it may hold work that is not committed.")]
+    owned = _own_worktree(tree, record)
+    return (
+        [WorktreeSettled(record.id, owned.branch, "it may hold work that is not committed.")] if owned else []
+    )
 
 
-def _owns_worktree(tree: Tree, record: Delegation) -> bool:
+class _Owned(NamedTuple):
+    ref: WorkspaceRef
+    branch: str
+
+
+def _own_worktree(tree: Tree, record: Delegation) -> _Owned | None:
+    """Not one that it shares with its parent, nor a step's, which is its thread's."""
     sessions = tree.state(Sessions).sessions
-    own = sessions[record.created.session].workspace
-    if own is None or own.worktree is None or own == sessions[record.created.parent].workspace:
-        return False
-    return record.terms(tree).role != "primary"  # A step's worktree is its thread's.
+    ref = sessions[record.created.session].workspace
+    if ref is None or ref.worktree is None or ref == sessions[record.created.parent].workspace:
+        return None
+    return None if record.terms(tree).role == "primary" else _Owned(ref, ref.worktree.branch)

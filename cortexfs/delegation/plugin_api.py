@@ -1,5 +1,6 @@
 """What a plugin's code sees: the `Plugin` that its `setup` fills in, and the `TaskHost`."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -51,13 +52,12 @@ class Plugin:
         self, name: str, description: str, schema: dict[str, Any] | None = None, *, internal: bool = False
     ) -> Callable[[ToolFunction], ToolFunction]:
         """A tool for agents with the plugin in `pluginDirs` or, if `internal`, for its own tasks."""
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise CortexError(f"{name!r} cannot name a tool: use up to 64 letters, digits, _ and -.")
+        shown = {"type": "object", "properties": {}, **(schema or {})}
 
         def register(function: ToolFunction) -> ToolFunction:
-            self.tools.append(
-                PluginTool(
-                    name, description, schema or {"type": "object", "properties": {}}, function, internal
-                )
-            )
+            self.tools.append(PluginTool(name, description, shown, function, internal))
             return function
 
         return register

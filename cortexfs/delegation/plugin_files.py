@@ -1,6 +1,7 @@
 """A plugin's folder: its manifest, its generation, and the user's approval of that generation."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from cortexfs.home.paths import Home
 
 MANIFEST = "plugin.json"
 MAX_FILES, MAX_BYTES = 10_000, 256 << 20
+NOT_CONTENT = frozenset({".git", "__pycache__", ".DS_Store"})
 
 
 class Permissions(Model, frozen=True, forbid_unknown_fields=True):
@@ -55,12 +57,12 @@ def read_plugin(home: Home, id: str) -> PluginFiles:
         manifest = msgspec.json.decode(files[MANIFEST].decode("utf-8-sig"), type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise CortexError(f"{folder / MANIFEST}: {error}") from error
-    if manifest.module not in files:
+    if (module := os.path.normpath(manifest.module)) not in files:
         raise CortexError(
             f"{folder / MANIFEST} names the module {manifest.module}, which is not in the plugin."
         )
     listing = msgspec.json.encode({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
-    return PluginFiles(id, hashlib.sha256(listing).hexdigest()[:32], manifest, files[manifest.module])
+    return PluginFiles(id, hashlib.sha256(listing).hexdigest()[:32], manifest, files[module])
 
 
 def list_plugins(home: Home) -> list[PluginRow]:
@@ -108,7 +110,7 @@ def _contents(folder: Path) -> dict[str, bytes]:
     size = 0
     for path in folder.rglob("*"):
         name = path.relative_to(folder)
-        if path.is_file() and not {".git", "__pycache__"}.intersection(name.parts):
+        if path.is_file() and not NOT_CONTENT.intersection(name.parts):
             size += path.stat().st_size
             if size > MAX_BYTES or len(files) >= MAX_FILES:
                 raise CortexError(f"{folder} has more than {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB.")

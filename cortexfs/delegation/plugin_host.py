@@ -1,6 +1,7 @@
 """Runs the code of approved plugins: their tools, and their observers of ended tasks."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from cortexfs.delegation.events import HandedOff
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.launch import Launcher
 from cortexfs.delegation.plugin_api import Plugin, PluginTool, TaskHost
-from cortexfs.delegation.plugin_files import MANIFEST, PluginFiles, is_approved, read_plugin
+from cortexfs.delegation.plugin_files import MANIFEST, is_approved, read_plugin
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.record.live import LiveTree
@@ -43,19 +44,22 @@ class Plugins:
         tools = []
         if owner and (own := self._loaded.get((owner.plugin, owner.generation))):
             tools += [self._wrap(own, tool) for tool in own.tools if tool.internal]
-        for folder in map(Path, assignment.agent.plugin_dirs):
-            if (
-                self._home.root / folder.parent == self._home.plugins
-                and (self._home.root / folder / MANIFEST).is_file()
-            ):
-                if plugin := self._approved(folder.name):
-                    tools += [self._wrap(plugin, tool) for tool in plugin.tools if not tool.internal]
-                else:
-                    advice = f"`cortexfs plugin approve {folder.name}`"
-                    assignment.run.notice(
-                        "warning", f"The code of the plugin {folder.name} does not run until {advice}."
-                    )
+        for id in self._listed_by(assignment.agent):
+            if plugin := self._approved(id):
+                tools += [self._wrap(plugin, tool) for tool in plugin.tools if not tool.internal]
+            else:
+                advice = f"`cortexfs plugin approve {id}`"
+                assignment.run.notice("warning", f"The code of the plugin {id} does not run until {advice}.")
         return tools
+
+    def _listed_by(self, agent: Agent) -> list[str]:
+        """The plugins with code among its `pluginDirs`, however their paths are spelt."""
+        folders = (self._home.root / os.path.expanduser(folder) for folder in agent.plugin_dirs)
+        return [
+            folder.name
+            for folder in folders
+            if (folder / MANIFEST).is_file() and folder.parent.resolve() == self._home.plugins.resolve()
+        ]
 
     async def report_interrupted(self, store: Store, keys: Iterable[str]) -> None:
         """After a restart, tell plugins of the endings that they have not yet heard of."""
@@ -63,10 +67,14 @@ class Plugins:
             with store.holding(key) as tree:
                 for record in list(tree.state(Delegations).all.values()):
                     owner = record.terms(tree).plugin
-                    due = owner and not (
-                        record.active or record.handed_off_at or record.id in self._launcher.alive
-                    )
-                    if due and owner and (plugin := self._approved(owner.plugin)):
+                    if (
+                        not owner
+                        or record.active
+                        or record.handed_off_at
+                        or record.id in self._launcher.alive
+                    ):
+                        continue
+                    if plugin := self._approved(owner.plugin):
                         await self._observe(plugin, tree, record)
 
     async def _ended(self, execution: Execution) -> None:
@@ -83,7 +91,7 @@ class Plugins:
                 await observe(host.get(record.id), host)
             except RecordingError:
                 raise
-            except Exception:
+            except (Exception, SystemExit):
                 logger.exception("The plugin %s failed to handle the end of %s", plugin.files.id, record.id)
         tree.commit(HandedOff(record.id))
 
@@ -105,7 +113,7 @@ class Plugins:
                 return str(await tool.function(arguments, host))
             except (CortexError, ToolError):
                 raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise ToolError(f"The plugin {plugin.files.id} failed: {error!r}") from error
 
         return Tool(tool.name, tool.description, dict, run, given_schema=tool.schema)
@@ -123,13 +131,11 @@ def _private_agents(library: Library, folder: Path) -> dict[str, Agent]:
 
 def _run_setup(plugin: Plugin, folder: Path) -> None:
     """Run the very bytes that were approved, rather than import whatever the file holds by now."""
-    files: PluginFiles = plugin.files
-    module = sys.modules[f"cortexfs_plugin_{files.generation}"] = ModuleType(
-        f"cortexfs_plugin_{files.generation}"
-    )
+    files, name = plugin.files, f"cortexfs_plugin_{plugin.files.generation}"
+    module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(folder / files.manifest.module)
     try:
         exec(compile(files.code, module.__file__, "exec"), vars(module))
         module.setup(plugin)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise CortexError(f"{module.__file__} could not be set up: {error!r}") from error

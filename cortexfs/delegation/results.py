@@ -1,7 +1,7 @@
 """A delegation's state and result, in the words that its parent reads."""
 
 from cortexfs.delegation import progress
-from cortexfs.delegation.events import DelegationEnded
+from cortexfs.delegation.events import DelegationEnded, WorktreeSettled
 from cortexfs.delegation.state import Delegation
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, ToolMessage
@@ -24,11 +24,13 @@ def heading(record: Delegation) -> str:
     )
 
 
+def worktree_fate(worktree: WorktreeSettled) -> str:
+    fate = f"is kept: {worktree.kept}" if worktree.kept else "held no changes and was removed."
+    return f"Its worktree, on the branch {worktree.branch}, {fate}"
+
+
 def full(record: Delegation, ended: DelegationEnded) -> str:
-    lines = [heading(record)]
-    if worktree := record.worktree:
-        fate = f"is kept: {worktree.kept}" if worktree.kept else "held no changes and was removed."
-        lines.append(f"Its worktree, on the branch {worktree.branch}, {fate}")
+    lines = [heading(record), *([worktree_fate(record.worktree)] if record.worktree else [])]
     return "\n".join([*lines, "", ended.error or output_text(ended) or "(It gave no text.)"])
 
 

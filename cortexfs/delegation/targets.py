@@ -1,8 +1,9 @@
 """Which agents a caller is shown and may launch. One predicate decides both."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cortexfs.config.definitions import Agent, PermissionRule
 from cortexfs.config.library import Library
@@ -10,26 +11,42 @@ from cortexfs.config.problems import suggestion
 from cortexfs.delegation.workspace_agents import workspace_agents
 from cortexfs.errors import NotFoundError
 from cortexfs.sessions.assignment import Role
+from cortexfs.tools.base import Access, Site
+from cortexfs.tools.permissions import Policy
+from cortexfs.tools.rules import ruling
 
 
-def may_launch(caller: Agent, role: Role, target: Agent, rules: Sequence[PermissionRule] = ()) -> bool:
+def launchable(library: Library, caller: Agent, role: Role, site: Site) -> dict[str, Agent]:
+    rules = Policy(library, caller, site).rules
+    return {
+        name: target
+        for name, target in _known_agents(library, site.workspace).items()
+        if _is_visible(target, caller, role)
+        and not ((rule := rule_on(rules, name)) and rule.action == "deny")
+    }
+
+
+def rule_on(rules: Sequence[PermissionRule], agent: str) -> PermissionRule | None:
+    """What the rules for the tool `task`, or `Agent`, say about launching this agent."""
+    named = [replace(rule, tool="task") for rule in rules if rule.tool in ("task", "Agent")]
+    return ruling(named, "task", Access("external", agent), None)
+
+
+def _is_visible(target: Agent, caller: Agent, role: Role) -> bool:
     """A delegated subagent reaches only the specialists whose `visibleTo` names its `delegationGroup`."""
-    if target.hidden or target.mode == "primary":
+    if not _is_subagent(target):
         return False
-    for rule in (*rules, *caller.permissions):
-        if (
-            rule.action == "deny"
-            and rule.tool in ("task", "Agent")
-            and fnmatchcase(target.name, rule.pattern)
-        ):
-            return False
     in_group = caller.delegation_group in (target.visible_to or ())
     if role == "delegated_subagent":
         return in_group
     return target.visible_to is None or caller.name in target.visible_to or in_group
 
 
-def known_agents(library: Library, workspace: Path | None) -> dict[str, Agent]:
+def _is_subagent(agent: Agent) -> bool:
+    return not agent.hidden and agent.mode != "primary"
+
+
+def _known_agents(library: Library, workspace: Path | None) -> dict[str, Agent]:
     """The Home's agents and the workspace's. A repository never replaces an agent of the Home."""
     return workspace_agents(workspace) | library.agents if workspace else library.agents
 
@@ -45,5 +62,5 @@ def pick(targets: dict[str, Agent], name: str) -> Agent:
 def target_for_user(library: Library, workspace: Path | None, name: str) -> Agent:
     if library.has("agent", name):
         library.agent(name)  # Says what is wrong with a broken one.
-    agents = known_agents(library, workspace).items()
-    return pick({key: agent for key, agent in agents if not agent.hidden and agent.mode != "primary"}, name)
+    agents = _known_agents(library, workspace).items()
+    return pick({key: agent for key, agent in agents if _is_subagent(agent)}, name)

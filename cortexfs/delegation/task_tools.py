@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -17,10 +16,11 @@ from cortexfs.delegation.progress import OUTPUT_LIMIT
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.assignment import Assignment
-from cortexfs.tools.base import Arguments, NoArguments, Tool, ToolContext, ToolError, ToolResult
+from cortexfs.tools.base import Arguments, NoArguments, Question, Tool, ToolContext, ToolError, ToolResult
 
 _NOTICE_FOLLOWS = "A notice will tell you when it ends."
 _LISTED = 100
+_OFFERS_KEPT = 100
 _RESULT_LIMIT = OUTPUT_LIMIT + 2000
 
 _TASK = """Give a bounded piece of work to another agent, in a session of its own. It sees only your prompt, \
@@ -130,34 +130,33 @@ class TaskTools:
         library, caller, site = assignment.run.config.current, assignment.agent, assignment.site
         if library is not self._library:
             self._library, self._offers = library, {}
-        key = (
-            caller.name,
-            caller.delegation_group,
-            caller.permissions,
-            assignment.role,
-            site.workspace,
-            assignment.run.id,
-        )
+        who = (caller.name, caller.delegation_group, caller.permissions, assignment.role)
+        key = (*who, site.workspace, assignment.run.id)
         if key not in self._offers:
-            if len(self._offers) > _LISTED:
+            if len(self._offers) > _OFFERS_KEPT:
                 self._offers.clear()
-            project: Path | None = site.project or site.workspace
-            rules = (
-                *library.settings.permissions,
-                *(library.workspace_settings(project).permissions if project else ()),
-            )
-            known = targets.known_agents(library, site.workspace).items()
-            allowed = {
-                name: each for name, each in known if targets.may_launch(caller, assignment.role, each, rules)
-            }
+            allowed = targets.launchable(library, caller, assignment.role, site)
             text = _TASK + _listing(allowed, assignment)
-            self._offers[key] = (
-                allowed,
-                Tool("task", text, TaskArguments, self._task, read_only=True, limit=_RESULT_LIMIT),
-            )
+            tool = Tool("task", text, TaskArguments, self._task, read_only=True, limit=_RESULT_LIMIT)
+            self._offers[key] = allowed, tool
         return self._offers[key]
 
+    async def confirm(self, name: str, context: ToolContext) -> None:
+        """Refuse an agent that the caller may not launch, and ask about one that an `ask` rule names."""
+        targets.pick(self.targets(self._launcher.caller(context)), name)
+        rule, gate = targets.rule_on(context.gate.rules, name), context.gate
+        if (
+            rule
+            and rule.action == "ask"
+            and rule.pattern != "*"
+            and gate.config.current.settings.control_profile != "full_access"
+        ):
+            answer = await gate.ask(Question("permission", f"{gate.agent.name} wants to delegate to {name}"))
+            if not answer.allow:
+                raise ToolError(f"Permission denied. A rule asks before {name} is launched. {answer.text}")
+
     async def _task(self, arguments: TaskArguments, context: ToolContext) -> ToolResult | str:
+        await self.confirm(arguments.subagent_type, context)
         parent = self._launcher.caller(context)
         execution = self.start(parent, arguments, context.call_id)
         if not arguments.background:

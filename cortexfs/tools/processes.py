@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 from cortexfs.errors import CortexError
-from cortexfs.record.secrets import is_secret_name
+from cortexfs.home.credentials import is_secret_name
 
 Inherit = Literal["scrubbed", "all", "none"]
 """How much of our environment a child starts from. `scrubbed` leaves out every credential."""
@@ -20,7 +20,7 @@ Channel = Literal["stdout", "stderr"]
 OnOutput = Callable[[Channel, bytes], None]
 
 GUARD = (sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")))
-OPENS_DOORS = re.compile(r"(^|_)(SECRET_|CREDENTIALS?$|PASSPHRASE$|PAT$|AUTH_SOCK$)|PASSWORD$")
+OPENS_DOORS = re.compile(r"(^|_)(SECRET_|AUTH_SOCK$)")
 """Variables that give access, beyond those whose values are masked."""
 LONGEST_LINE = 64 << 20
 KEPT_OUTPUT = 8 << 20

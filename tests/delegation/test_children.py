@@ -161,3 +161,16 @@ async def test_a_crash_after_any_line_gives_the_parent_one_notice_at_most(home, 
         assert len(notices(tree)) == 1, length
         assert tree.state(Inboxes).pending(tree.root) == []
         assert not any(record.active for record in delegations(tree))
+
+
+@pytest.mark.parametrize(
+    "call", [task(), Call("dagwrite", {"nodes": [{"id": "a", "content": "work", "assign": "worker"}]})]
+)
+async def test_a_rule_can_ask_before_one_agent_is_launched(home, model_server, workspace, call):
+    dialogue(model_server, [call, task(agent="helper")], worker="Worked.", helper="Helped.")
+    rules = [{"tool": "task", "pattern": "work*", "action": "ask"}]
+    settings = {"permissions": rules, "controlProfile": "autonomous", "agents": {"helper": {}}}
+    async with opened(home, model_server, **settings) as runtime:
+        tree = await finished(runtime, workspace)
+    assert "A rule asks before worker" in tool_results(tree)[0].text
+    assert [record.agent(tree).name for record in delegations(tree)] == ["helper"]

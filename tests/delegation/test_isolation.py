@@ -1,3 +1,4 @@
+import re
 import shutil
 from itertools import takewhile
 
@@ -65,3 +66,13 @@ async def test_a_child_of_a_worktree_works_in_it(home, model_server, workspace):
         await (await runtime.run_thread("main", "go", workspace=workspace, worktree=True)).wait()
     [worktree] = [path for path in home.worktrees.iterdir() if path.is_dir()]
     assert (worktree / "new.txt").read_text() == "child"
+
+
+def test_the_command_names_the_branch_that_holds_the_work(cortexfs, model_server, workspace):
+    make_repository(workspace)
+    cortexfs.use_profile(model_server.profile())
+    model_server.script(Call("Write", {"file_path": "new.txt", "content": "child"}), "Done.")
+    told = cortexfs("delegate", "start", "main", "Write it", "--worktree").stderr
+    id, branch = re.search(r"(ctx_\w+): Its worktree, on the branch (\S+), is kept", told).groups()
+    assert git(workspace, "show", f"{branch}:new.txt") == "child"
+    assert branch in cortexfs("delegate", "output", id).stderr

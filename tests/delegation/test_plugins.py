@@ -54,3 +54,27 @@ def test_its_observer_hears_once_of_a_task_that_a_crash_interrupted(cortexfs, mo
     for _ in range(2):
         cortexfs("send", "another")
     assert (Path.home() / "second-opinions.log").read_text() == "case-7 interrupted None\n"
+
+
+def test_an_approval_holds_however_the_folder_is_named_and_after_a_look_in_finder(
+    cortexfs, model_server, generation, home
+):
+    cortexfs.define("agents", "asker", {"pluginDirs": [f"~/{home.root.name}/plugins/second-opinion/"]})
+    cortexfs("plugin", "approve", EXAMPLE.name, "--generation", generation)
+    (home.plugins / EXAMPLE.name / ".DS_Store").write_text("x")
+    model_server.script("Done.")
+    cortexfs("send", "go", "--agent", "asker")
+    assert "second_opinion" in model_server.requests[0].tool_names
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("raise SystemExit(1)", "SystemExit"), ("def setup(p): p.tool('a b', '')", "cannot name a tool")],
+)
+def test_a_plugin_that_cannot_be_set_up_is_named(cortexfs, model_server, generation, code, cause):
+    cortexfs.write(f"plugins/{EXAMPLE.name}/plugin.py", code)
+    cortexfs(
+        "plugin", "approve", EXAMPLE.name, "--generation", cortexfs.json("plugin", "list")[0]["generation"]
+    )
+    error = cortexfs("send", "go", "--agent", "asker", code=2).stderr
+    assert ("plugin.py could not be set up" in error, cause in error) == (True, True)
