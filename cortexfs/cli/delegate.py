@@ -13,7 +13,7 @@ from cortexfs.config.documents import Document
 from cortexfs.config.source import to_text
 from cortexfs.delegation.admission import Concurrency
 from cortexfs.delegation.events import OutputContract, WorktreeRequest
-from cortexfs.delegation.results import worktree_fate
+from cortexfs.delegation.outputs.results import worktree_fate
 from cortexfs.errors import CortexError
 from cortexfs.reports.phrases import usd
 from cortexfs.reports.sessions import DelegationRow

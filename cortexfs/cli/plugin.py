@@ -7,7 +7,7 @@ import click
 from cortexfs.cli.completion import plugin_names
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import note, table
-from cortexfs.delegation.plugin_files import PluginRow, read_plugin
+from cortexfs.delegation.plugins.files import PluginRow, read_plugin
 from cortexfs.errors import CortexError
 from cortexfs.runtime.api import plugins
 from cortexfs.runtime.operations import ById, Nothing

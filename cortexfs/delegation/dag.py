@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from cortexfs.delegation import graph, results
+from cortexfs.delegation import graph
 from cortexfs.delegation.events import DelegationEnded
+from cortexfs.delegation.outputs import results
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.model import Model

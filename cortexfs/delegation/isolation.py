@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from cortexfs.delegation.events import WorktreeRequest, WorktreeSettled
-from cortexfs.delegation.results import worktree_fate
+from cortexfs.delegation.outputs.results import worktree_fate
 from cortexfs.delegation.state import Delegation
 from cortexfs.errors import CortexError
 from cortexfs.record.events import Event

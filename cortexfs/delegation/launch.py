@@ -8,12 +8,13 @@ from typing import Any
 
 from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
-from cortexfs.delegation import contracts, endings, opening, structured
+from cortexfs.delegation import endings, opening
 from cortexfs.delegation.admission import Admission
 from cortexfs.delegation.endings import End
 from cortexfs.delegation.events import STEP, DelegationRevived, DelegationStarted, Terms
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.isolation import Isolation
+from cortexfs.delegation.outputs import contracts, structured
 from cortexfs.delegation.request import Alongside, Launch, Surroundings
 from cortexfs.delegation.roster import Roster
 from cortexfs.delegation.state import Delegation, Delegations

@@ -2,8 +2,8 @@
 
 import copy
 
-from cortexfs.delegation import structured
 from cortexfs.delegation.events import DelegationCreated, DelegationStarted
+from cortexfs.delegation.outputs import structured
 from cortexfs.delegation.request import Launch
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import ConflictError, NotFoundError

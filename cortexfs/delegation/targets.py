@@ -12,8 +12,8 @@ from cortexfs.delegation.workspace_agents import workspace_agents
 from cortexfs.errors import NotFoundError
 from cortexfs.sessions.assignment import Role
 from cortexfs.tools.base import Access, Site
-from cortexfs.tools.permissions import Policy
-from cortexfs.tools.rules import ruling
+from cortexfs.tools.safety.gate import Policy
+from cortexfs.tools.safety.rules import ruling
 
 
 def launchable(library: Library, caller: Agent, role: Role, site: Site) -> dict[str, Agent]:

@@ -8,11 +8,12 @@ from msgspec import Meta
 
 from cortexfs.config.definitions import Agent
 from cortexfs.config.library import Library
-from cortexfs.delegation import dag, endings, planning, results, targets
+from cortexfs.delegation import dag, endings, planning, targets
 from cortexfs.delegation.events import OutputContract, Terms, WorktreeRequest
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.launch import Launcher
-from cortexfs.delegation.progress import OUTPUT_LIMIT
+from cortexfs.delegation.outputs import results
+from cortexfs.delegation.outputs.progress import OUTPUT_LIMIT
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.assignment import Assignment

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from cortexfs.delegation.admission import Concurrency
 from cortexfs.delegation.events import HandedOff, OutputContract, Terms, WorktreeRequest
+from cortexfs.delegation.outputs.results import output_text
 from cortexfs.delegation.planning import plan
 from cortexfs.delegation.request import Launch, Surroundings
-from cortexfs.delegation.results import output_text
 from cortexfs.delegation.targets import target_for_user
 from cortexfs.errors import Exit
 from cortexfs.record.events import Event

@@ -22,9 +22,9 @@ from cortexfs.threads.events import Metadata, TaskRef
 from cortexfs.threads.plans import cast, plan_for
 from cortexfs.threads.state import Threads
 from cortexfs.threads.waking import can_work
-from cortexfs.tools import sandbox
-from cortexfs.tools.confinement import wants_sandbox
-from cortexfs.tools.rules import matches
+from cortexfs.tools.safety import sandbox
+from cortexfs.tools.safety.confinement import wants_sandbox
+from cortexfs.tools.safety.rules import matches
 from cortexfs.workspaces.refs import WorkspaceRef
 from cortexfs.workspaces.setup import setup_step
 from cortexfs.workspaces.worktrees import Setup

@@ -20,10 +20,10 @@ from cortexfs.home.paths import Home
 from cortexfs.providers.catalog import Catalog
 from cortexfs.runtime.api.projects import InProject, lint_tasks
 from cortexfs.runtime.runtime import Runtime
-from cortexfs.tools import sandbox
 from cortexfs.tools.base import Site
-from cortexfs.tools.confinement import confinement_for
 from cortexfs.tools.processes import Processes
+from cortexfs.tools.safety import sandbox
+from cortexfs.tools.safety.confinement import confinement_for
 from cortexfs.workspaces.refs import Workspaces
 from cortexfs.workspaces.setup import SETUP_SECONDS, SHOWN_CHARACTERS, setup_step
 from cortexfs.workspaces.worktrees import Worktrees

@@ -13,7 +13,7 @@ from cortexfs.delegation.admission import Admission
 from cortexfs.delegation.dag_tools import DagTools
 from cortexfs.delegation.isolation import Isolation
 from cortexfs.delegation.launch import Launcher
-from cortexfs.delegation.plugin_host import Plugins
+from cortexfs.delegation.plugins.host import Plugins
 from cortexfs.delegation.task_tools import TaskTools
 from cortexfs.endpoint.port import OwnerPort
 from cortexfs.errors import CortexError

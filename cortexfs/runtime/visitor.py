@@ -23,7 +23,7 @@ from cortexfs.runtime.api import delegations, threads
 from cortexfs.runtime.client import find_owner, perform
 from cortexfs.runtime.operations import ById, Nothing, Operation, Request, Result
 from cortexfs.runtime.serve import serve_detached
-from cortexfs.tools.toolbox import shorten
+from cortexfs.text import shorten
 
 LONGEST_WAIT = 3600
 LONGEST_ANSWER = 120_000

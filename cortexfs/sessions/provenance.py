@@ -19,7 +19,7 @@ from cortexfs.config.snapshot import Snapshot
 from cortexfs.config.source import read_content, to_text
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
-from cortexfs.tools.repository import Repository
+from cortexfs.tools.safety.repository import Repository
 
 _MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
 _OBJECT_ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"

@@ -13,8 +13,8 @@ from cortexfs.sessions.assignment import Assignment
 from cortexfs.sessions.events import LimitWaitEnded, LimitWaitStarted, ProfileFellBack
 from cortexfs.sessions.pauses import Pause, Pauses
 from cortexfs.sessions.questions import Attendant
-from cortexfs.tools.permissions import Gate
 from cortexfs.tools.processes import Processes
+from cortexfs.tools.safety.gate import Gate
 from cortexfs.tools.toolbox import Toolbox
 
 

@@ -6,8 +6,8 @@ from cortexfs.threads.job import Job
 from cortexfs.threads.notices import read_decision
 from cortexfs.threads.transitions import RunCommand
 from cortexfs.tools.base import Person, Question
-from cortexfs.tools.confinement import confinement_for
-from cortexfs.tools.sandbox import run_confined
+from cortexfs.tools.safety.confinement import confinement_for
+from cortexfs.tools.safety.sandbox import run_confined
 
 SHOWN_OUTPUT = 20_000
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from cortexfs.config.settings import Settings
     from cortexfs.record.events import Event
     from cortexfs.record.log import SessionLog
-    from cortexfs.tools.permissions import Gate
     from cortexfs.tools.processes import Processes
+    from cortexfs.tools.safety.gate import Gate
 
 A = TypeVar("A")
 

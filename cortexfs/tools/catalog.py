@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from cortexfs.tools.base import Arguments, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.events import ExpandedGroups, GroupsExpanded
-from cortexfs.tools.rules import matches
+from cortexfs.tools.safety.rules import matches
 from cortexfs.tools.standard import standard_tools
 
 MOST_MATCHES = 20
@@ -92,7 +92,7 @@ class Catalog:
         return listed is None or any(name in whole or matches(name, tool.name) for name in listed)
 
     async def _connect(self, server: str) -> None:
-        from cortexfs.tools.mcp_tools import server_tools
+        from cortexfs.tools.mcp.tools import server_tools
 
         tools = await server_tools(server, server_prefix(server), self._context)
         self._tools.update(self._permitted(tool for tool in tools if self._wants_tool(tool, server)))

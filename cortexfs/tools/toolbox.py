@@ -17,9 +17,9 @@ from cortexfs.text import shorten
 from cortexfs.tools.base import Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.catalog import Catalog
 from cortexfs.tools.file_names import as_on_disk
-from cortexfs.tools.permissions import Decision, Gate
 from cortexfs.tools.processes import Processes
-from cortexfs.tools.sandbox import Sandbox
+from cortexfs.tools.safety.gate import Decision, Gate
+from cortexfs.tools.safety.sandbox import Sandbox
 
 INTERRUPTED = (
     "This call was interrupted before it gave a result, and was not run again. "

@@ -6,9 +6,9 @@ from pathlib import Path
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError
 from cortexfs.tools.base import Site
-from cortexfs.tools.confinement import confinement_for
 from cortexfs.tools.processes import Processes
-from cortexfs.tools.sandbox import run_confined
+from cortexfs.tools.safety.confinement import confinement_for
+from cortexfs.tools.safety.sandbox import run_confined
 from cortexfs.workspaces.worktrees import Setup
 
 SETUP_SECONDS = 1800

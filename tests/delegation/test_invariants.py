@@ -3,7 +3,7 @@
 import json
 import threading
 
-from cortexfs.delegation import plugin_files
+from cortexfs.delegation.plugins import files as plugin_files
 from cortexfs.record.conversation import history
 from cortexfs.sessions.state import Inboxes, Sessions
 from tests.support.model_server import Call, Reply

@@ -16,8 +16,8 @@ from cortexfs.record.messages import ToolCall
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.store import Store
 from cortexfs.tools.base import Answer, Site
-from cortexfs.tools.permissions import Gate
 from cortexfs.tools.processes import Processes
+from cortexfs.tools.safety.gate import Gate
 from cortexfs.tools.toolbox import Toolbox
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cortexfs.config.definitions import Agent, PermissionRule
 from cortexfs.record.conversation import ToolStarted
 from cortexfs.tools.base import Access, Answer, Site
-from cortexfs.tools.rules import rule_for, ruling
+from cortexfs.tools.safety.rules import rule_for, ruling
 
 
 def action(command, *rules):

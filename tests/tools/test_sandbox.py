@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from cortexfs.tools import sandbox
 from cortexfs.tools.base import Answer, Site
+from cortexfs.tools.safety import sandbox
 
 
 @pytest.fixture

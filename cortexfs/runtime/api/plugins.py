@@ -1,7 +1,7 @@
 """Approving the code of plugins."""
 
-from cortexfs.delegation import plugin_files
-from cortexfs.delegation.plugin_files import PluginRow
+from cortexfs.delegation.plugins import files as plugin_files
+from cortexfs.delegation.plugins.files import PluginRow
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.runtime.operations import ById, Nothing, direct

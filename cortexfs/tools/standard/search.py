@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Meta
 
 from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError
-from cortexfs.tools.file_tools import clip, text_lines
-from cortexfs.tools.safe_files import LARGEST_FILE, TooLargeError, read_file
+from cortexfs.tools.safety.safe_files import LARGEST_FILE, TooLargeError, read_file
+from cortexfs.tools.standard.files import clip, text_lines
 from cortexfs.tools.text_files import decode
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from typing import Any
 
 from cortexfs.config.definitions import Agent
 from cortexfs.tools.base import Site, Tool
-from cortexfs.tools.conversation_tools import ASK, TODO
-from cortexfs.tools.file_tools import EDIT, READ, WRITE
-from cortexfs.tools.search_tools import GLOB, GREP
-from cortexfs.tools.shell_tools import BASH, BASH_OUTPUT, KILL_SHELL
-from cortexfs.tools.web_tools import FETCH
+from cortexfs.tools.standard.conversation import ASK, TODO
+from cortexfs.tools.standard.files import EDIT, READ, WRITE
+from cortexfs.tools.standard.search import GLOB, GREP
+from cortexfs.tools.standard.shell import BASH, BASH_OUTPUT, KILL_SHELL
+from cortexfs.tools.standard.web import FETCH
 
 FIXED: tuple[Tool[Any], ...] = (
     READ,
@@ -28,7 +28,7 @@ FIXED: tuple[Tool[Any], ...] = (
 def standard_tools(agent: Agent, site: Site) -> list[Tool[Any]]:
     tools = list(FIXED)
     if agent.plugin_dirs:
-        from cortexfs.tools.skills import skill_tools
+        from cortexfs.tools.standard.skills import skill_tools
 
         tools += skill_tools(site.home, agent.plugin_dirs)
     if agent.tools is None:

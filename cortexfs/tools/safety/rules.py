@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from cortexfs.config.definitions import PermissionRule
 from cortexfs.tools.base import Access
-from cortexfs.tools.command_lines import possible_commands, simple_commands
+from cortexfs.tools.safety.command_lines import possible_commands, simple_commands
 
 STAR = "[*]"
 UNSANDBOXED = "Unsandboxed"

@@ -15,7 +15,7 @@ from pygls.io_ import run_async
 from cortexfs.config.settings import FileProgram
 from cortexfs.tools.base import ToolContext, ToolError
 from cortexfs.tools.processes import Child, last_words
-from cortexfs.tools.sandbox import Prepared, confined
+from cortexfs.tools.safety.sandbox import Prepared, confined
 
 START_SECONDS = 30
 CHECK_SECONDS = 10

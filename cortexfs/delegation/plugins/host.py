@@ -17,8 +17,8 @@ from cortexfs.config.reading import Reading
 from cortexfs.delegation.events import HandedOff
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.launch import Launcher
-from cortexfs.delegation.plugin_api import Plugin, PluginTool, TaskHost
-from cortexfs.delegation.plugin_files import MANIFEST, is_approved, read_plugin
+from cortexfs.delegation.plugins.api import Plugin, PluginTool, TaskHost
+from cortexfs.delegation.plugins.files import MANIFEST, is_approved, read_plugin
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.record.live import LiveTree

@@ -7,8 +7,8 @@ from cortexfs.config.file_programs import Role, completed
 from cortexfs.config.settings import FileProgram
 from cortexfs.errors import CortexError
 from cortexfs.tools.base import ToolContext, ToolError
-from cortexfs.tools.safe_files import read_file, write_file
-from cortexfs.tools.sandbox import run_confined
+from cortexfs.tools.safety.safe_files import read_file, write_file
+from cortexfs.tools.safety.sandbox import run_confined
 from cortexfs.tools.text_files import decode
 
 FORMAT_SECONDS = 30
@@ -60,7 +60,7 @@ async def _format(name: str, program: FileProgram, path: str, context: ToolConte
 
 async def _diagnose(name: str, program: FileProgram, path: str, context: ToolContext) -> list[str]:
     try:
-        from cortexfs.tools.language_server import LanguageServer
+        from cortexfs.tools.standard.language_server import LanguageServer
     except ModuleNotFoundError as error:
         return [f"The file was not checked: {error.name} is missing. The user can install cortexfs[lsp]."]
     key = (LanguageServer, name, context.site.workspace)

@@ -13,8 +13,8 @@ from msgspec import Meta
 
 from cortexfs.errors import CortexError
 from cortexfs.tools.base import Access, Arguments, Picture, Tool, ToolContext, ToolError, ToolResult
-from cortexfs.tools.file_tools import as_picture
-from cortexfs.tools.mcp_connection import Connection
+from cortexfs.tools.mcp.connection import Connection
+from cortexfs.tools.standard.files import as_picture
 
 LONGEST_NAME = 64
 MOST_PAGES = 50

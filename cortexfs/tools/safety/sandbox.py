@@ -10,13 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import cortexfs
 from cortexfs.errors import CortexError
 from cortexfs.home.scratch import Scratch
-from cortexfs.tools.confinement import Confinement
-from cortexfs.tools.git_folders import GitFolders
-from cortexfs.tools.lookout import Lookout
 from cortexfs.tools.processes import Child, Finished, Processes, probe
-from cortexfs.tools.sandbox_profiles import ISOLATION, SEATBELT, bubblewrap, seatbelt
+from cortexfs.tools.safety.confinement import Confinement
+from cortexfs.tools.safety.git_folders import GitFolders
+from cortexfs.tools.safety.lookout import Lookout
+from cortexfs.tools.safety.sandbox_profiles import ISOLATION, SEATBELT, bubblewrap, seatbelt
 
 MACOS = sys.platform == "darwin"
 
@@ -159,5 +160,5 @@ def _programs() -> list[Path]:
     """Installations that commands need even when they lie in a folder which the sandbox replaces."""
     folders = [Path(folder) for folder in os.get_exec_path() if folder.startswith("/")]
     prefixes = [folder.parent for folder in folders if (folder.parent / "lib").is_dir()]
-    ours = [Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent]
+    ours = [Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path(cortexfs.__file__).parent]
     return [*folders, *prefixes, *ours, Path("/etc/resolv.conf").resolve(), Path("/run/current-system")]

@@ -11,11 +11,11 @@ import os
 from collections.abc import Collection
 
 from cortexfs.home.git import GitError
-from cortexfs.tools import git_folders
 from cortexfs.tools.base import ToolError
-from cortexfs.tools.confinement import Confinement
-from cortexfs.tools.git_folders import GitFolders, Setting
-from cortexfs.tools.safe_files import read_file, rename_file, write_file
+from cortexfs.tools.safety import git_folders
+from cortexfs.tools.safety.confinement import Confinement
+from cortexfs.tools.safety.git_folders import GitFolders, Setting
+from cortexfs.tools.safety.safe_files import read_file, rename_file, write_file
 
 SUFFIX = ".proposed"
 

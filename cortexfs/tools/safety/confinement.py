@@ -10,7 +10,7 @@ from typing import Literal
 from cortexfs.config.definitions import PermissionRule
 from cortexfs.config.settings import Settings, WorkspaceSettings
 from cortexfs.tools.base import Site
-from cortexfs.tools.repository import Repository
+from cortexfs.tools.safety.repository import Repository
 
 Level = Literal["writable", "readable", "protected", "hidden"]
 

@@ -11,7 +11,7 @@ from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError,
 from cortexfs.tools.capture import MOST_BYTES, Capture
 from cortexfs.tools.events import ProcessBackgrounded
 from cortexfs.tools.processes import Child
-from cortexfs.tools.sandbox import Prepared, Sandbox, shell
+from cortexfs.tools.safety.sandbox import Prepared, Sandbox, shell
 
 LONGEST_COMMAND = 120_000
 MOST_JOBS = 16
@@ -159,7 +159,7 @@ async def _start(arguments: Bash, context: ToolContext) -> Job:
     # Git's last resort. Where the user has no identity, the agent could neither commit nor configure one.
     env["EMAIL"] = os.environ.get("EMAIL", "cortexfs@localhost")
     if "CORTEX_TASK_PROJECT" in env:
-        from cortexfs.tools.task_relay import TaskRelay
+        from cortexfs.tools.standard.task_relay import TaskRelay
 
         env |= await TaskRelay.of(context).environment()
     prepared = Prepared(shell(arguments.command))

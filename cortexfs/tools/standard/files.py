@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Arguments, Picture, Tool, ToolContext, ToolError, ToolResult
-from cortexfs.tools.safe_files import LARGEST_FILE, read_file, write_file
+from cortexfs.tools.safety.safe_files import LARGEST_FILE, read_file, write_file
 from cortexfs.tools.text_files import LEGACY, TextFile, decode
 
 PICTURE_START = re.compile(
@@ -168,7 +168,7 @@ def _refuse_new_masks(before: str, after: str) -> None:
 async def _report(done: str, path: str, context: ToolContext) -> str:
     if not (context.settings.formatter or context.settings.lsp):
         return done
-    from cortexfs.tools.after_edit import remarks
+    from cortexfs.tools.standard.after_edit import remarks
 
     return "\n".join([done, *await remarks(path, context)])
 

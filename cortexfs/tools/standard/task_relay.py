@@ -12,7 +12,7 @@ import msgspec
 from cortexfs.errors import CortexError
 from cortexfs.tools import bridge
 from cortexfs.tools.base import ToolContext
-from cortexfs.tools.sandbox import Sandbox
+from cortexfs.tools.safety.sandbox import Sandbox
 
 COMMAND = (sys.executable, "-P", "-m", "cortexfs.cli.task")
 SECONDS = 60

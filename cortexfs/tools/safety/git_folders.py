@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cortexfs.home.git import Git, GitError
 from cortexfs.home.scratch import Scratch
-from cortexfs.tools.confinement import Confinement
+from cortexfs.tools.safety.confinement import Confinement
 
 MOST_FOLDERS = 20_000
 CONFIGS = ("config", "config.worktree")

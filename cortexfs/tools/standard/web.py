@@ -31,7 +31,7 @@ def _access(arguments: Fetch) -> list[Access]:
 
 
 async def fetch(arguments: Fetch, context: ToolContext) -> ToolResult:
-    from cortexfs.tools.web_pages import download
+    from cortexfs.tools.standard.web_pages import download
 
     page = await download(arguments.url)
     text = context.log.tree.secrets.mask(page.text)

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
-from cortexfs.delegation import progress, structured
 from cortexfs.delegation.endings import spent_since
 from cortexfs.delegation.events import RepairRequested
 from cortexfs.delegation.execution import Execution
+from cortexfs.delegation.outputs import progress, structured
 from cortexfs.errors import CortexError, CostLimitError
 from cortexfs.record.messages import Origin, UserMessage
 from cortexfs.text import shorten

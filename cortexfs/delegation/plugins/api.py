@@ -10,7 +10,7 @@ from cortexfs.config.definitions import Agent
 from cortexfs.delegation import planning, targets
 from cortexfs.delegation.events import OutputContract, PluginOwner, Status, Terms
 from cortexfs.delegation.launch import Launcher
-from cortexfs.delegation.plugin_files import PluginFiles
+from cortexfs.delegation.plugins.files import PluginFiles
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.model import Shape

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from cortexfs.tools.confinement import Confinement, Level
+from cortexfs.tools.safety.confinement import Confinement, Level
 
 ISOLATION = (
     *("--die-with-parent", "--new-session", "--unshare-user", "--unshare-pid", "--unshare-ipc"),

@@ -1,7 +1,7 @@
 """A delegation's state and result, in the words that its parent reads."""
 
-from cortexfs.delegation import progress
 from cortexfs.delegation.events import DelegationEnded, WorktreeSettled
+from cortexfs.delegation.outputs import progress
 from cortexfs.delegation.state import Delegation
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, ToolMessage

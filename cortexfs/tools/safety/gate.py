@@ -13,9 +13,9 @@ from cortexfs.config.definitions import Agent, PermissionRule
 from cortexfs.config.library import Config, Library
 from cortexfs.config.settings import ControlProfile, WorkspaceSettings
 from cortexfs.home.model import Model
-from cortexfs.tools import sandbox
 from cortexfs.tools.base import Access, Answer, Person, Question, Site, ToolError
-from cortexfs.tools.confinement import (
+from cortexfs.tools.safety import sandbox
+from cortexfs.tools.safety.confinement import (
     TASK_RECORDS,
     Confinement,
     for_commands,
@@ -23,7 +23,7 @@ from cortexfs.tools.confinement import (
     repository_of,
     wants_sandbox,
 )
-from cortexfs.tools.rules import rule_for, ruling
+from cortexfs.tools.safety.rules import rule_for, ruling
 
 Action = Literal["allow", "ask", "deny"]
 Authority = Literal["default", "sandbox", "rule", "profile", "protection", "person"]

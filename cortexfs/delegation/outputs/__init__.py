@@ -1,0 +1,1 @@
+"""What comes back from a child: its progress, its result, and the contract that this must meet."""

@@ -1,0 +1,1 @@
+"""Plugins that have code: their folders, their approval, and the host that runs them."""
