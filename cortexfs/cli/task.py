@@ -8,6 +8,7 @@ import click
 from cortexfs.backlog.subtasks import parse_subtasks
 from cortexfs.backlog.views import TaskView
 from cortexfs.cli import task_projects
+from cortexfs.cli.completion import task_ids
 from cortexfs.cli.invocation import Invocation, current_folder, invoked
 from cortexfs.cli.output import echo, fields, note, table
 from cortexfs.cli.task_options import TaskGroup, caller, field_options, in_project, needs_task, optional_task
@@ -42,7 +43,7 @@ def _echo_line(view: TaskView) -> None:
 @task.command()
 @in_project
 @field_options
-@click.option("--parent", metavar="ID", help="Add it below this task.")
+@click.option("--parent", metavar="ID", shell_complete=task_ids, help="Add it below this task.")
 @invoked
 def add(cli: Invocation, /, **values: Any) -> None:
     """Add a task. A project's first one binds it to the current directory."""
@@ -104,7 +105,9 @@ for _action, _summary in MOVES.items():
 
 @task.command()
 @optional_task
-@click.option("--child", metavar="ID", help="The child, when the id given is its manager's.")
+@click.option(
+    "--child", metavar="ID", shell_complete=task_ids, help="The child, when the id given is its manager's."
+)
 @click.option("--verdict", "given", required=True, type=click.Choice(["accepted", "rejected"]))
 @click.option("--note", "text", default="", help="What is missing. A rejection needs one.")
 @invoked
@@ -142,7 +145,7 @@ def show(cli: Invocation, id: str, project: str | None) -> None:
         shown = {
             key: ", ".join(value) if isinstance(value, list | tuple) else value for key, value in view.items()
         }
-        fields({key: value for key, value in shown.items() if value is not False})
+        fields({key: "yes" if value is True else value for key, value in shown.items() if value is not False})
 
     cli.show(cli.call(api.show_task, api.ByTask(id, project)), as_text)
 

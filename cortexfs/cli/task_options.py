@@ -10,6 +10,7 @@ import click
 
 from cortexfs.backlog.authority import Caller
 from cortexfs.backlog.task import PRIORITIES
+from cortexfs.cli.completion import project_names, runnable_names, task_ids
 from cortexfs.cli.invocation import read_text
 from cortexfs.errors import CortexError
 from cortexfs.tools.bridge import forward
@@ -99,13 +100,17 @@ def _ids(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) ->
 
 
 in_project = click.option(
-    "--project", metavar="NAME", callback=_project, help="Needed if it could be several."
+    "--project",
+    metavar="NAME",
+    callback=_project,
+    shell_complete=project_names,
+    help="Needed if it could be several.",
 )
 
 
 def _task_id(required: bool, command: Command) -> Command:
-    @click.argument("id", required=False)
-    @click.option("--task-id", metavar="ID", help="The same as the argument.")
+    @click.argument("id", required=False, shell_complete=task_ids)
+    @click.option("--task-id", metavar="ID", shell_complete=task_ids, help="The same as the argument.")
     @in_project
     @functools.wraps(command)
     def run(id: str | None, task_id: str | None, **options: Any) -> None:
@@ -126,13 +131,25 @@ def field_options(command: Command) -> Command:
     options = [
         click.option("--text", callback=_text, help="What to do."),
         click.option("--done-when", callback=_text, help="How to check that it is done."),
-        click.option("--template", metavar="NAME", help="The template or agent that does it."),
+        click.option(
+            "--template",
+            metavar="NAME",
+            shell_complete=runnable_names,
+            help="The template or agent that does it.",
+        ),
         click.option("--why", callback=_text, help="What it is for."),
         click.option("--plan", callback=_text, help="How to go about it, or where that is written."),
         click.option(
             "--priority", type=click.Choice(PRIORITIES, case_sensitive=False), help="Default: medium."
         ),
-        click.option("--depends-on", metavar="ID", multiple=True, callback=_ids, help="May be repeated."),
+        click.option(
+            "--depends-on",
+            metavar="ID",
+            shell_complete=task_ids,
+            multiple=True,
+            callback=_ids,
+            help="May be repeated.",
+        ),
         click.option("--not-before", metavar="TIME", help="Such as 2030-01-31 or 2030-01-31T09:00."),
         click.option("--approval-needed/--no-approval-needed", default=None, help="Wait for `task approve`."),
         click.option("--paused/--no-paused", default=None, help="Wait for `task resume`."),

@@ -11,6 +11,7 @@ from cortexfs.authoring.names import Ref, find, qualified
 from cortexfs.authoring.rehearsal import Script, rehearse
 from cortexfs.authoring.usage import Usage
 from cortexfs.cli import template_text as text
+from cortexfs.cli.completion import definition_names
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo, note
 from cortexfs.cli.template_editor import edit_in_editor, read_draft, save
@@ -20,6 +21,8 @@ from cortexfs.config.library import Config, Library
 from cortexfs.errors import CortexError
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+named = click.argument("name", shell_complete=definition_names)
+optionally_named = click.argument("name", required=False, shell_complete=definition_names)
 yes_option = click.option(
     "--yes", "-y", is_flag=True, help="Go ahead although live threads or open tasks are affected."
 )
@@ -48,7 +51,7 @@ def list_(cli: Invocation, kind: str | None) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @invoked
 def show(cli: Invocation, name: str) -> None:
     """Show a definition, and how each of a template's edges is read."""
@@ -57,7 +60,7 @@ def show(cli: Invocation, name: str) -> None:
 
 
 @template.command()
-@click.argument("name", required=False)
+@optionally_named
 @click.option("--file", type=FILE, help="Check the world in which this file is saved as NAME.")
 @invoked
 def validate(cli: Invocation, name: str | None, file: Path | None) -> None:
@@ -81,7 +84,7 @@ def validate(cli: Invocation, name: str | None, file: Path | None) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @invoked
 def refs(cli: Invocation, name: str) -> None:
     """Show a definition's files, and the definitions, live threads and open tasks that use it."""
@@ -91,7 +94,7 @@ def refs(cli: Invocation, name: str) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @click.option("--file", type=FILE, help="Save this file's content instead of opening an editor.")
 @click.option("--hash", "base", metavar="HASH", help="Refuse unless the present content has this hash.")
 @yes_option
@@ -108,7 +111,7 @@ def edit(cli: Invocation, name: str, file: Path | None, base: str | None, yes: b
 
 
 @template.command()
-@click.argument("name")
+@named
 @click.argument("new_name")
 @invoked
 def copy(cli: Invocation, name: str, new_name: str) -> None:
@@ -122,7 +125,7 @@ def copy(cli: Invocation, name: str, new_name: str) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @yes_option
 @invoked
 def delete(cli: Invocation, name: str, yes: bool) -> None:
@@ -135,17 +138,21 @@ def delete(cli: Invocation, name: str, yes: bool) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @yes_option
 @invoked
 def reset(cli: Invocation, name: str, yes: bool) -> None:
     """Replace a file with the version that ships with cortexfs. Git keeps yours."""
     library = _library(cli)
-    save(cli, edits.resetting(library, find(library, name, changing=True)), yes=yes)
+    change = edits.resetting(library, ref := find(library, name, changing=True))
+    if change.text and change.hash == catalog.digest(change.text.encode()) and not cli.json:
+        note(f"{ref} is the shipped version already.")
+    else:
+        save(cli, change, yes=yes)
 
 
 @template.command()
-@click.argument("name", required=False)
+@optionally_named
 @invoked
 def diff(cli: Invocation, name: str | None) -> None:
     """Show how a definition and its parts, or all files, differ from the shipped ones."""
@@ -155,7 +162,7 @@ def diff(cli: Invocation, name: str | None) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart.")
 @invoked
 def graph(cli: Invocation, name: str, mermaid: bool) -> None:
@@ -165,7 +172,7 @@ def graph(cli: Invocation, name: str, mermaid: bool) -> None:
 
 
 @template.command()
-@click.argument("name")
+@named
 @click.option(
     "--script", "file", type=FILE, help="A JSON file of replies, checks, approvals and expectations."
 )

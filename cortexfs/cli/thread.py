@@ -6,7 +6,7 @@ import click
 
 from cortexfs.cli import thread_text
 from cortexfs.cli.answer import show_delivered
-from cortexfs.cli.completion import runnable_names, thread_ids
+from cortexfs.cli.completion import agent_names, runnable_names, thread_ids
 from cortexfs.cli.invocation import Invocation, current_folder, invoked, read_text
 from cortexfs.cli.output import note
 from cortexfs.cli.running import Runner, runs
@@ -58,7 +58,7 @@ def run(runner: Runner, template: str, message: str, worktree: bool) -> None:
 
 @thread.command()
 @thread_id
-@click.argument("agent", shell_complete=runnable_names)
+@click.argument("agent", shell_complete=agent_names)
 @click.argument("message", default="")
 @runs
 def add(runner: Runner, id: str, agent: str, message: str) -> None:

@@ -19,7 +19,7 @@ from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestio
 from cortexfs.config.profiles import Profile
 from cortexfs.config.profiles_file import Profiles, load_profiles
 from cortexfs.config.reading import Reading
-from cortexfs.config.secrets import MIN_LENGTH, VENDOR_KEY_NAMES, named_secrets
+from cortexfs.config.secrets import VENDOR_KEY_NAMES, named_secrets
 from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
 from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
 from cortexfs.config.shells import build_binding, build_shell
@@ -27,6 +27,7 @@ from cortexfs.config.single_file import open_source
 from cortexfs.config.source import KINDS, PROFILES, Content, Kind, Source, is_name, path_of
 from cortexfs.config.templates import agent_named, build_template
 from cortexfs.errors import NotFoundError
+from cortexfs.home.credentials import MIN_LENGTH
 from cortexfs.home.paths import Home
 
 if TYPE_CHECKING:

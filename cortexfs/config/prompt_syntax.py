@@ -4,11 +4,10 @@ import re
 
 import msgspec
 
+from cortexfs.config import frontmatter
 from cortexfs.config.problems import InvalidError, Problem
 
 _MAX_NESTING = 20
-_MAX_FRONTMATTER = 64_000
-_FRONTMATTER = r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)"
 _TAG = r"@(?:(block|fill|if)\([ \t]*(!?[\w-]+)[ \t]*\)|end(block|fill|if)\b)"
 # A tag on a line of its own takes that line with it.
 _TAGS = rf"^[ \t]*+{_TAG}[ \t]*(?:\n|\Z)|{_TAG}"
@@ -37,7 +36,7 @@ class PromptFile(msgspec.Struct, frozen=True):
 
 
 def split(path: str, text: str) -> PromptFile:
-    match = re.match(_FRONTMATTER, text, re.DOTALL | re.MULTILINE)
+    match = re.match(frontmatter.PATTERN, text, re.DOTALL | re.MULTILINE)
     variables = _variables(path, match[1], text.count("\n", 0, match.start(1)) + 1) if match else None
     if match is None or variables is None:
         return PromptFile(path, None, text, 1)
@@ -70,8 +69,8 @@ def _variables(path: str, text: str, first_line: int) -> dict[str, str] | None:
     from ruamel.yaml import YAML, MappingNode, ScalarNode
     from ruamel.yaml.error import YAMLError
 
-    if len(text) > _MAX_FRONTMATTER:
-        raise _error(path, first_line, f"the frontmatter is longer than {_MAX_FRONTMATTER:,} characters")
+    if len(text) > frontmatter.LARGEST:
+        raise _error(path, first_line, f"the frontmatter is longer than {frontmatter.LARGEST:,} characters")
     try:
         root = YAML(typ="base", pure=True).compose(text)
     except (YAMLError, RecursionError) as error:

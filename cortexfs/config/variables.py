@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
+from msgspec.structs import replace
+
+from cortexfs.config.definitions import Agent
 from cortexfs.config.problems import Severity, suggestion
 
 TIME = "currentDateTime"
@@ -35,8 +39,19 @@ def placed(text: str, values: Mapping[str, str]) -> set[str]:
     return {name for name, _ in _kept(text, values) if name}
 
 
-def with_time(text: str, now: str) -> str:
-    return _TAG.sub(lambda tag: now if tag["name"] == TIME else tag[0], text)
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def with_time(text: str, time: str) -> str:
+    return _TAG.sub(lambda tag: time if tag["name"] == TIME else tag[0], text)
+
+
+def dated(agent: Agent, time: str) -> Agent:
+    """The agent with the time in its system prompt: the same object, if that has no place for it."""
+    if agent.system_prompt and (text := with_time(agent.system_prompt, time)) != agent.system_prompt:
+        return replace(agent, system_prompt=text)
+    return agent
 
 
 def step_prompt_flaws(text: str) -> Iterator[tuple[str, Severity]]:

@@ -16,7 +16,7 @@ from cortexfs.record.live import LiveTree
 from cortexfs.record.messages import Attachment
 from cortexfs.record.tree import Tree
 from cortexfs.sessions import inbox
-from cortexfs.sessions.events import Outcome
+from cortexfs.sessions.events import Outcome, SessionMoved
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Sessions
 from cortexfs.threads import events as ev
@@ -32,7 +32,7 @@ from cortexfs.threads.runner import Runner
 from cortexfs.threads.state import Thread, Threads
 from cortexfs.threads.waking import live_children, wait_is_over
 from cortexfs.tools.processes import Processes
-from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 
 if TYPE_CHECKING:
     from cortexfs.threads.fork import ForkPoint
@@ -48,7 +48,8 @@ class Start:
     plan: Plan
     message: str
     metadata: ev.Metadata = NO_METADATA
-    worktree: bool = False
+    worktree: WorkspaceRef | bool | None = None
+    """From `plan_worktree`. It is made once the thread is recorded."""
     hooks: Sequence[Hooks] = ()
     """The caller's own. They follow the template's, and hold for this run only."""
     files: tuple[Attachment, ...] = ()
@@ -79,14 +80,23 @@ class Engine:
         earlier = recall(tree, thread.definition, Template)
         return plans.usable_version(self._config.current, thread, earlier)[0]
 
+    async def plan_worktree(self, workspace: WorkspaceRef | None, message: str) -> WorkspaceRef:
+        return await isolation.plan_worktree(self._services, workspace, message)
+
     async def start(self, run: Run, start: Start) -> Outcome:
         workspace = run.tree.state(Sessions).sessions[run.root].workspace
-        if start.worktree:
-            workspace = await isolation.enter_worktree(self._services, run, workspace, start.message)
+        worktree = (
+            await self.plan_worktree(workspace, start.message) if start.worktree is True else start.worktree
+        )
         plan = (
             Plan(start.plan.kind, plans.for_task(start.plan.template)) if start.metadata.task else start.plan
         )
-        thread = create(run, Beginning(start.id, plan, start.message, run.root, workspace, start.metadata))
+        beginning = Beginning(start.id, plan, start.message, run.root, worktree or workspace, start.metadata)
+        if worktree:
+            thread = create(run, beginning, SessionMoved(run.root, worktree))
+            await isolation.make_worktree(self._services, run, thread, worktree)
+        else:
+            thread = create(run, beginning)
         return await self._run(run, thread, start.hooks, start.files)
 
     async def fork(self, run: Run, id: str, point: "ForkPoint") -> Outcome:

@@ -7,7 +7,7 @@ import msgspec
 
 from cortexfs.config.definitions import ACTIVE, Agent, Hook, Hooks
 from cortexfs.config.problems import suggestion
-from cortexfs.config.variables import with_time
+from cortexfs.config.variables import dated, now, with_time
 from cortexfs.delegation.events import HandedOff
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, RecordingError
@@ -15,9 +15,8 @@ from cortexfs.home.model import to_json
 from cortexfs.record.events import Event
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import read_artifact
-from cortexfs.threads.job import Job, now
+from cortexfs.threads.job import Job
 from cortexfs.threads.plans import solo
-from cortexfs.threads.prompts import dated
 from cortexfs.threads.sources import user_message
 from cortexfs.threads.state import HookRun
 from cortexfs.tools.processes import Finished

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from cortexfs.config.definitions import Agent, Endpoint, Template
 from cortexfs.config.variables import placed, render
 from cortexfs.config.variables import variables_in as variables_in
@@ -66,13 +64,6 @@ def chat_prompt(agent: Agent, scene: Scene) -> str:
 def own_prompt(agent: Agent, stage: str | None) -> str:
     found = agent.stages.get(stage or agent.entry_stage or "")
     return found.prompt_template if found else agent.prompt_template
-
-
-def dated(agent: Agent, now: str) -> Agent:
-    """The agent with the time in its system prompt: the same object, if that has no place for it."""
-    if agent.system_prompt and (text := with_time(agent.system_prompt, now)) != agent.system_prompt:
-        return replace(agent, system_prompt=text)
-    return agent
 
 
 def clarification(marker: str) -> str:

@@ -1,7 +1,8 @@
 """Diff, undo, worktrees, forks and replay."""
 
+from tests.support.cli import json_lines, wait_until
 from tests.support.model_server import Call
-from tests.threads.team import Hold, append, edge, git, until, write
+from tests.threads.team import Hold, append, edge, git, result_of, until, write
 
 
 def edit(old, new):
@@ -108,3 +109,22 @@ def test_replay_finds_the_first_prompt_and_the_first_transition_that_differ(team
         "current": "end: converged",
     }
     assert (len(team.server.requests), (team.home.root / "fired").read_text()) == (5, "\n")
+
+
+def test_a_thread_can_be_read_cancelled_and_resumed_while_its_worktree_is_set_up(team, repository):
+    def set_up(command):
+        team.cortexfs.write("config/settings.json", {"workspaces": {str(repository): {"setup": command}}})
+
+    team.agent("worker", Call("Bash", {"command": "cat ready"}), "done")
+    set_up("touch begun; sleep 100")
+    process = team.cortexfs.start("thread", "run", "worker", "Mend it", "--worktree", "--format", "json")
+    id = json_lines(process.stdout.readline())[0]["threadId"]
+    wait_until(lambda: list(team.home.worktrees.glob("*/begun")))
+    assert team.status(id)["status"] == "running"
+    team.cortexfs("thread", "cancel", id)
+    assert (result_of(process)["exitCode"], team.status(id)["status"]) == (130, "cancelled")
+    set_up("echo prepared > ready")
+    team.resume(id)
+    assert "prepared" in team.heard["worker"][1].tool_results[0]
+    set_up("echo no compiler; exit 3")
+    assert "no compiler" in team.status(team.run("--worktree", name="worker", code=2))["note"]

@@ -146,12 +146,8 @@ async def bind_project(home: Home, request: Folder) -> Result:
 async def archive_tasks(home: Home, request: InProject) -> list[Result]:
     """Move every finished task tree to `TASKS.archive.yaml` now."""
     desk = Desk.open(home)
-    return [
-        Result(
-            project.name, f"Archived {await desk.archive(project, days=0)} of the tasks of {project.name}."
-        )
-        for project in desk.projects(request.project)
-    ]
+    moved = {project.name: await desk.archive(project, days=0) for project in desk.projects(request.project)}
+    return [Result(name, f"{name}: archived {n} task{'s' * (n != 1)}.") for name, n in moved.items()]
 
 
 @owned("POST", "/v1/projects/run")
