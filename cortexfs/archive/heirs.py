@@ -59,6 +59,7 @@ def bequeath(leaving: Collection[Path], forks: Mapping[Path, Path]) -> None:
             for file in filter(lengths.get, lengths):
                 copying.copy_over(str(folder / file), str(heir / name / file), length=lengths[file])
                 _link(first / name / file, heir / name / file)
+        share(forks.values())
         copying.flush(first)
 
 

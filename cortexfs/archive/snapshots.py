@@ -4,12 +4,14 @@ import hashlib
 import re
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from cortexfs.archive import copying
 from cortexfs.home.git import Git
 from cortexfs.home.paths import Home
 from cortexfs.record.store import all_keys, folder_of
+from cortexfs.record.tree import JOURNAL
 from cortexfs.workspaces.refs import Workspaces
 from cortexfs.workspaces.snapshots import Snapshots
 
@@ -31,14 +33,25 @@ def is_sound(home: Home, name: str) -> bool:
     return _path(hashlib.sha1(content).hexdigest()) == name
 
 
-def needed_by(home: Home, folders: Iterable[Path], repository: Home) -> set[str]:
-    """Whatever these trees' journals name, and all inside it. Git runs in `repository`'s own store."""
+def _named_in(folders: Iterable[Path | str]) -> set[str]:
+    """All that looks like a Git hash, so that no kind of event can be overlooked."""
     names: set[bytes] = set()
-    for journal in (path for folder in folders for path in folder.rglob("journal.jsonl")):
-        with journal.open("rb") as file:
-            names.update(name for line in file for name in _NAMED.findall(line))
+    for folder in folders:
+        with suppress(FileNotFoundError, NotADirectoryError), open(f"{folder}/{JOURNAL}", "rb") as file:
+            while lines := file.read(copying.BLOCK) + file.readline():
+                names.update(_NAMED.findall(lines))
+    return {name.decode() for name in names}
+
+
+def has_any(home: Home, folders: Iterable[Path]) -> bool:
+    """Whether these trees name a snapshot that is in the store."""
+    return any((home.snapshots / "objects" / _path(name)).exists() for name in _named_in(folders))
+
+
+def needed_by(home: Home, folders: Iterable[Path | str], repository: Home) -> set[str]:
+    """Whatever these trees' journals name, and all inside it. Git runs in `repository`'s own store."""
     present = stored(home)
-    wanted = b"".join(name + b"\n" for name in names if _path(name.decode()) in present)
+    wanted = "".join(f"{name}\n" for name in _named_in(folders) if _path(name) in present).encode()
     if not wanted:
         return set()
     environment = {

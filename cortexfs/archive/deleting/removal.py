@@ -38,6 +38,8 @@ from cortexfs.reports.tombstones import DELETED
 from cortexfs.reports.words import Words
 from cortexfs.sessions.state import Sessions
 
+SWEEP_DUE = "sweep-due"
+"""A file in `data/meta/`, there while the store may hold snapshots of deleted trees."""
 TREES_AT_ONCE = 50
 OBJECTS_AT_ONCE = 500
 
@@ -76,7 +78,7 @@ async def delete_session(home: Home, id: str, busy: Collection[str] = ()) -> Rem
         raise ConflictError(f"{id} is part of the session {key}, which can only be deleted whole.")
     summary = await asyncio.to_thread(read_summary, home, key)
     idle = key not in busy and (summary.damage or identity(home) not in summary.unfinished)
-    if idle and (removal := await remove(home, [summary], busy)).sessions:
+    if idle and (removal := await _remove(home, [summary], busy)).sessions:
         return removal
     raise ConflictError(f"{key} has work that is running or waiting. Cancel it first.")
 
@@ -105,13 +107,20 @@ def preview(home: Home, doomed: list[Summary]) -> Removal:
     return Removal(False, rows, sum(row.bytes for row in rows))
 
 
-async def remove(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -> Removal:
+async def prune(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -> Removal:
+    """It also sweeps up the snapshots that a crash kept from being named in any journal."""
+    make_folder(home.meta)
+    (home.meta / SWEEP_DUE).touch()
+    return await _remove(home, doomed, busy)
+
+
+async def _remove(home: Home, doomed: list[Summary], busy: Collection[str]) -> Removal:
     """A tree that is opened or changed before its turn comes is left alone."""
     trash, rows = home.meta / "trash", []
     with ExitStack() as held:
         await asyncio.to_thread(held.enter_context, short_lock(home, "delete"))
         await asyncio.to_thread(copying.remove, trash)
-        forks = await asyncio.to_thread(_Forks, home)
+        forks = await asyncio.to_thread(_Forks, home, doomed)
         for start in range(0, len(doomed), TREES_AT_ONCE):
             batch = [each for each in doomed[start : start + TREES_AT_ONCE] if each.key not in busy]
             rows += _take_away(home, await asyncio.to_thread(_prepare, home, batch, forks), busy, trash)
@@ -123,9 +132,10 @@ async def remove(home: Home, doomed: list[Summary], busy: Collection[str] = ()) 
 class _Forks:
     """The trees that hold a fork, including those that begin while a deletion is under way."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, doomed: list[Summary]) -> None:
         self._home, self._began = home, time.time()
-        self._keys = {each.key for each in all_summaries(home) if each.forked}
+        forkable = any(each.damage or {row.kind for row in each.threads} - {"default"} for each in doomed)
+        self._keys = {each.key for each in all_summaries(home) if each.forked} if forkable else set()
 
     def folders(self) -> list[Path]:
         recent = takewhile(lambda each: each.recency >= self._began, summaries(self._home))
@@ -135,7 +145,10 @@ class _Forks:
 
 def _prepare(home: Home, doomed: list[Summary], forks: _Forks) -> list[_Buried]:
     buried = []
-    heirs.bequeath([folder_for(home, each.key) for each in doomed], {each: each for each in forks.folders()})
+    folders = [folder_for(home, each.key) for each in doomed]
+    heirs.bequeath(folders, {each: each for each in forks.folders()})
+    if snapshots.has_any(home, folders):
+        (home.meta / SWEEP_DUE).touch()
     for summary in doomed:
         tree = read_whole_lines(home, summary.key)[0]
         tombstone = read_summary(home, bury(home, tree, summary.project))
@@ -176,13 +189,16 @@ def _wipe(home: Home, keys: set[str], trash: Path) -> None:
 
 async def _sweep(home: Home, busy: Collection[str]) -> int:
     """Only while nothing has run since the journals were read: a new snapshot may reuse any object."""
-    index, freed = Index(home), 0
-    version, objects = index.version(), [] if busy else await asyncio.to_thread(snapshots.unneeded, home)
+    index, due, freed = Index(home), home.meta / SWEEP_DUE, 0
+    if busy or not due.exists():
+        return 0
+    version, objects = index.version(), await asyncio.to_thread(snapshots.unneeded, home)
     for start in range(0, len(objects), OBJECTS_AT_ONCE):
         if busy or index.version() != version:
-            break
+            return freed
         freed += snapshots.drop(home, objects[start : start + OBJECTS_AT_ONCE])
         await asyncio.sleep(0)
+    due.unlink()
     return freed
 
 

@@ -9,10 +9,10 @@ from cortexfs.archive.handoff import HANDED_OFF
 from cortexfs.archive.merging import tasks
 from cortexfs.archive.merging.histories import Entry
 from cortexfs.archive.merging.plan import Plan
-from cortexfs.backlog.document import Row
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.records import Binding, Work
 from cortexfs.backlog.task import MANAGER
+from cortexfs.backlog.taskfile.document import Row
 from cortexfs.errors import CortexError
 from cortexfs.home.lock import identity
 from cortexfs.home.model import to_json

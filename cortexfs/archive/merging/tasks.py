@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from cortexfs.archive.merging.decisions import Combined, Versions, three_way
-from cortexfs.backlog.document import Document, Row
 from cortexfs.backlog.records import Delivery, Ledger, Work
-from cortexfs.backlog.syntax import Bare
+from cortexfs.backlog.taskfile.document import Document, Row
+from cortexfs.backlog.taskfile.syntax import Bare
 from cortexfs.home.model import to_json
 
 STATE = ("status", "claimed-by", "claimed-at", "blocked-by", "completed-at", "completed-note")

@@ -44,4 +44,4 @@ def preview_prune(home: Home, request: Prune) -> removal.Removal:
 async def prune(runtime: "Runtime", request: Prune) -> removal.Removal:
     """Delete the oldest finished sessions, until the limits of age and size hold."""
     doomed = await asyncio.to_thread(request.choose, runtime.home)
-    return await removal.remove(runtime.home, doomed, runtime.store.trees)
+    return await removal.prune(runtime.home, doomed, runtime.store.trees)
