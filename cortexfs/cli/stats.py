@@ -188,7 +188,9 @@ def _comparison(found: Comparison) -> None:
     a, b = (_column(side) for side in (found.a, found.b))
     table(["", "first", "second"], ([name, a[name], b[name]] for name in a if a[name] or b[name]))
     if found.a.known_usd and not (found.a.accounting.unknown_calls or found.b.accounting.unknown_calls):
-        echo(f"\nThe second run cost {found.b.known_usd / found.a.known_usd - 1:+.0%} against the first.")
+        change = found.b.known_usd / found.a.known_usd - 1
+        relation = f"{abs(change):.0%} {'more' if change > 0 else 'less'} than" if change else "the same as"
+        echo(f"\nThe second run cost {relation} the first.")
     echo()
     if found.configuration:
         rows = ([each.path, _value(each.a), _value(each.b)] for each in found.configuration)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from cortexfs.delegation.events import DelegationEnded, PluginOwner, Terms, WorktreeSettled
+from cortexfs.delegation.outputs.progress import Progress, progress_of
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
@@ -87,6 +88,11 @@ class DelegationRow(Shape, frozen=True):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+
+
+class DelegationDetail(DelegationRow, frozen=True):
+    prompt: str
+    progress: Progress
 
 
 class SessionView(Shape, frozen=True):
@@ -272,10 +278,11 @@ def list_delegations(home: Home, session_id: str) -> list[DelegationRow]:
     ]
 
 
-def show_delegation(home: Home, id: str) -> DelegationRow:
-    """With its whole output."""
+def show_delegation(home: Home, id: str) -> DelegationDetail:
+    """With its whole prompt and output."""
     presence, tree = Presence.of(home), find(home, id, *SESSION_FOLDS)
     record = tree.state(Delegations).get(plain(id))
     ended: DelegationEnded | None = record.result(tree)
     row = SessionViews(tree, presence).delegation(record)
-    return msgspec.structs.replace(row, output=ended.output if ended else None)
+    fields = msgspec.structs.asdict(msgspec.structs.replace(row, output=ended.output if ended else None))
+    return DelegationDetail(**fields, prompt=record.prompt(tree), progress=progress_of(tree, record))

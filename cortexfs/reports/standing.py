@@ -1,6 +1,6 @@
 """How work stands for a reader. A journal says `running` until it is closed, so the owner counts too."""
 
-from dataclasses import dataclass
+import msgspec
 
 from cortexfs.home.lock import identity, is_locked
 from cortexfs.home.model import Model
@@ -9,7 +9,7 @@ from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import INTERRUPTED
 from cortexfs.sessions.recovery import WAITING_FOR_LIMIT, WAITING_FOR_PERSON
 from cortexfs.sessions.state import RunRecord, Sessions, Waits
-from cortexfs.threads.state import Thread
+from cortexfs.threads.state import Thread, Threads
 
 
 class Standing(Model, frozen=True):
@@ -20,8 +20,7 @@ class Standing(Model, frozen=True):
     waiting_for: str | None = None
 
 
-@dataclass(frozen=True)
-class Presence:
+class Presence(msgspec.Struct, frozen=True):
     identity: str
     owned: bool
     """Whether some process holds the Home now."""
@@ -47,6 +46,9 @@ def run_standing(tree: Tree, run: RunRecord) -> Standing:
     if run.outcome is None:
         return _active(tree, owner, run.started.id, run.started.session)
     if run.outcome.status == "waiting":
+        thread = tree.state(Threads).by_id.get(run.started.thread or "")
+        if thread and thread.ending and thread.run == run.started.id:
+            return thread_standing(tree, thread)  # It was cancelled while it waited.
         return Standing("waiting", run.outcome.stop_reason, owner, run.outcome.stop_reason)
     return Standing(run.outcome.status, run.outcome.stop_reason)
 
