@@ -8,9 +8,9 @@ import msgspec
 
 from cortexfs.authoring.adopted_profiles import adopt_profiles
 from cortexfs.authoring.validation import validate_all
-from cortexfs.backlog.document import Document as TaskDocument
 from cortexfs.backlog.projects import Project, projects
 from cortexfs.backlog.task import differences, read_tasks
+from cortexfs.backlog.taskfile.document import Document as TaskDocument
 from cortexfs.config.defaults import copy_defaults, stock_files
 from cortexfs.config.documents import Document
 from cortexfs.config.library import Config

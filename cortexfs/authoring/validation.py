@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from cortexfs.authoring.fitness import unfit
 from cortexfs.authoring.names import EditableKind, Ref
 from cortexfs.authoring.usage import TaskUse, ThreadUse, Usage
+from cortexfs.config.builders.prompts import prompt_problems
+from cortexfs.config.builders.templates import agent_named
 from cortexfs.config.definitions import Template
 from cortexfs.config.documents import Document
 from cortexfs.config.layers import report
 from cortexfs.config.library import Library
 from cortexfs.config.problems import FieldPath, Problem, errors_in, suggestion
-from cortexfs.config.prompts import prompt_problems
 from cortexfs.config.reading import Reading
 from cortexfs.config.single_file import SINGLE_FILE
 from cortexfs.config.source import DEFINITIONS, KINDS, NAME_RULE, SETTINGS, definition_at, is_name
-from cortexfs.config.templates import agent_named
 from cortexfs.config.watching import is_ignored
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Model, Shape

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from cortexfs.backlog.records import Delivery, Ended, Kind, Ledger, Work
-from cortexfs.backlog.slips import Slip
 from cortexfs.backlog.task import Task, moment, stamp
+from cortexfs.backlog.taskfile.slips import Slip
 from cortexfs.errors import CortexError, NotFoundError
 
 CLAIMANT = "cortexfs:"

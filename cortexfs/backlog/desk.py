@@ -12,7 +12,7 @@ from cortexfs.backlog.code import Code
 from cortexfs.backlog.projects import Project, existing, projects
 from cortexfs.backlog.readiness import archivable
 from cortexfs.backlog.records import Binding
-from cortexfs.backlog.syntax import TaskFileError
+from cortexfs.backlog.taskfile.syntax import TaskFileError
 from cortexfs.config.library import Config
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.history import History

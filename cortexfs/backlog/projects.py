@@ -11,14 +11,14 @@ from typing import TypeVar
 
 import msgspec
 
-from cortexfs.backlog import revisions
 from cortexfs.backlog.board import Board
-from cortexfs.backlog.document import Document
 from cortexfs.backlog.records import Binding, Ledger, Work
-from cortexfs.backlog.revisions import STALE_SAVE_WITHIN, Revision
-from cortexfs.backlog.slips import Slip, slips
-from cortexfs.backlog.syntax import TaskFileError
 from cortexfs.backlog.task import Task, as_row, differences, read_tasks, stamp
+from cortexfs.backlog.taskfile import revisions
+from cortexfs.backlog.taskfile.document import Document
+from cortexfs.backlog.taskfile.revisions import STALE_SAVE_WITHIN, Revision
+from cortexfs.backlog.taskfile.slips import Slip, slips
+from cortexfs.backlog.taskfile.syntax import TaskFileError
 from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
 from cortexfs.home.files import make_folder, replace_file, sync_folder, sync_names
 from cortexfs.home.lock import short_lock

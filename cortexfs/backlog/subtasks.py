@@ -2,7 +2,7 @@
 
 import msgspec
 
-from cortexfs.backlog.syntax import parse
+from cortexfs.backlog.taskfile.syntax import parse
 from cortexfs.errors import CortexError
 from cortexfs.threads.backlog import Subtask
 

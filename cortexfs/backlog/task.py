@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from cortexfs.backlog.document import Document, Row
-from cortexfs.backlog.syntax import Bare
+from cortexfs.backlog.taskfile.document import Document, Row
+from cortexfs.backlog.taskfile.syntax import Bare
 from cortexfs.errors import CortexError
 
 Priority = Literal["high", "medium", "low"]

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from cortexfs.config.agents import build_agent
+from cortexfs.config.builders.agents import build_agent
+from cortexfs.config.builders.formats import ShellFile
+from cortexfs.config.builders.shells import build_binding, build_shell
+from cortexfs.config.builders.templates import agent_named, build_template
 from cortexfs.config.definitions import ACTIVE, Agent, PermissionRule, Template
 from cortexfs.config.documents import Document
 from cortexfs.config.experiment import Experiment
-from cortexfs.config.formats import ShellFile
 from cortexfs.config.layers import Json, as_json
 from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestion
 from cortexfs.config.profiles import Profile
@@ -22,10 +24,8 @@ from cortexfs.config.reading import Reading
 from cortexfs.config.secrets import VENDOR_KEY_NAMES, named_secrets
 from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
 from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
-from cortexfs.config.shells import build_binding, build_shell
 from cortexfs.config.single_file import open_source
 from cortexfs.config.source import KINDS, PROFILES, Content, Kind, Source, is_name, path_of
-from cortexfs.config.templates import agent_named, build_template
 from cortexfs.errors import NotFoundError
 from cortexfs.home.credentials import MIN_LENGTH
 from cortexfs.home.paths import Home

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
 from typing import Any
 
+from cortexfs.config.builders.prompts import prompt_problems
 from cortexfs.config.library import Config, Library, Loaded, problems_of
 from cortexfs.config.problems import Problem, errors_in
-from cortexfs.config.prompts import prompt_problems
 from cortexfs.config.source import PROFILES, SETTINGS
 from cortexfs.config.watching import Watcher, poll_briefly, scan
 from cortexfs.home.history import History

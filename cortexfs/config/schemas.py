@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
+from cortexfs.config.builders.formats import AgentFile, BindingFile, GraphFile, ShellFile
 from cortexfs.config.experiment import Experiment
-from cortexfs.config.formats import AgentFile, BindingFile, GraphFile, ShellFile
 from cortexfs.config.profiles_file import ProfilesFile
 from cortexfs.config.settings import Settings
 from cortexfs.home.model import to_json

@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime
 from decimal import Decimal
 
-from cortexfs.backlog.host import DailyBudgetError
+from cortexfs.backlog.dispatch.host import DailyBudgetError
 from cortexfs.record.accounting import ZERO, Ledger
 from cortexfs.reports.stats import spent_since
 from cortexfs.runtime.parts import Parts

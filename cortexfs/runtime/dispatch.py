@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.dispatcher import Dispatcher, Hold, Key
+from cortexfs.backlog.dispatch.dispatcher import Dispatcher, Hold, Key
+from cortexfs.backlog.dispatch.host import Position
 from cortexfs.backlog.duties import Duties
-from cortexfs.backlog.host import Position
 from cortexfs.config.definitions import Agent
 from cortexfs.errors import ConflictError, NeedsPersonError, NotFoundError
 from cortexfs.reports.stats import spent_in

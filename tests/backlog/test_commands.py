@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from cortexfs.backlog.document import Document
 from cortexfs.backlog.lifecycle import claim
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.task import read_tasks
+from cortexfs.backlog.taskfile.document import Document
 from tests.support.repositories import git
 
 COMMENTED = """\

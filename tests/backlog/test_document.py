@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from cortexfs.backlog.document import Document
-from cortexfs.backlog.syntax import TaskFileError
 from cortexfs.backlog.task import read_tasks
+from cortexfs.backlog.taskfile.document import Document
+from cortexfs.backlog.taskfile.syntax import TaskFileError
 
 HAND_MADE = """\
 # 0 the backlog 🌙

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from cortexfs.backlog.document import Document
 from cortexfs.backlog.task import read_tasks
-from cortexfs.config.prompts import prompt_problems
+from cortexfs.backlog.taskfile.document import Document
+from cortexfs.config.builders.prompts import prompt_problems
 from cortexfs.config.source import Source
+from cortexfs.config.variables import render
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.providers.attempt import parser_for
 from cortexfs.record import bodies, lines
@@ -18,7 +19,6 @@ from cortexfs.record.events import TailSetAside
 from cortexfs.record.messages import AssistantMessage
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import JOURNAL, Tree
-from cortexfs.threads.prompts import render
 from tests.chaos.mutation import generators, mutated, reshaped
 from tests.support.model_streams import FORMATS, Call, Reply, Usage, stream
 

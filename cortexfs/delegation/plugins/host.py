@@ -1,30 +1,27 @@
 """Runs the code of approved plugins: their tools, and their observers of ended tasks."""
 
+from __future__ import annotations
+
 import logging
 import os
-import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
-from cortexfs.config.agents import build_agent
 from cortexfs.config.definitions import Agent
-from cortexfs.config.library import Config, Library
-from cortexfs.config.reading import Reading
+from cortexfs.config.library import Config
 from cortexfs.delegation.events import HandedOff
 from cortexfs.delegation.execution import Execution
 from cortexfs.delegation.launch import Launcher
-from cortexfs.delegation.plugins.api import Plugin, PluginTool, TaskHost
-from cortexfs.delegation.plugins.files import MANIFEST, is_approved, read_plugin
+from cortexfs.delegation.plugins import MANIFEST
 from cortexfs.delegation.state import Delegation, Delegations
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.record.live import LiveTree
 from cortexfs.record.store import Store
 from cortexfs.sessions.assignment import Assignment
 from cortexfs.tools.base import Tool, ToolContext, ToolError
+
+if TYPE_CHECKING:  # Most Homes have no plugin, and need none of this loaded.
+    from cortexfs.delegation.plugins.api import Plugin, PluginTool, TaskHost
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +81,7 @@ class Plugins:
             )
 
     async def _observe(self, plugin: Plugin, tree: LiveTree, record: Delegation) -> None:
-        host = TaskHost(plugin, self._launcher, tree, record.created.parent)
+        host = self._host(plugin, tree, record.created.parent)
         await tree.sync()
         for observe in plugin.observers:
             try:
@@ -96,19 +93,25 @@ class Plugins:
         tree.commit(HandedOff(record.id))
 
     def _approved(self, id: str) -> Plugin | None:
+        from cortexfs.delegation.plugins.files import is_approved, read_plugin
+        from cortexfs.delegation.plugins.loading import load
+
         files = read_plugin(self._home, id)
         if not is_approved(self._home, files):
             return None
         if (id, files.generation) not in self._loaded:
             self._config.refresh()
-            plugin = Plugin(files, _private_agents(self._config.current, self._home.plugins / id))
-            _run_setup(plugin, self._home.plugins / id)
-            self._loaded[id, files.generation] = plugin
+            self._loaded[id, files.generation] = load(files, self._config.current, self._home.plugins / id)
         return self._loaded[id, files.generation]
+
+    def _host(self, plugin: Plugin, tree: LiveTree, session: str) -> TaskHost:
+        from cortexfs.delegation.plugins.api import TaskHost
+
+        return TaskHost(plugin, self._launcher, tree, session)
 
     def _wrap(self, plugin: Plugin, tool: PluginTool) -> Tool[dict[str, Any]]:
         async def run(arguments: dict[str, Any], context: ToolContext) -> str:
-            host = TaskHost(plugin, self._launcher, context.log.tree, context.log.session)
+            host = self._host(plugin, context.log.tree, context.log.session)
             try:
                 return str(await tool.function(arguments, host))
             except (CortexError, ToolError):
@@ -117,25 +120,3 @@ class Plugins:
                 raise ToolError(f"The plugin {plugin.files.id} failed: {error!r}") from error
 
         return Tool(tool.name, tool.description, dict, run, given_schema=tool.schema)
-
-
-def _private_agents(library: Library, folder: Path) -> dict[str, Agent]:
-    agents = {}
-    for file in sorted(folder.glob("agents/*.json")):
-        reading = Reading(library.source)
-        if document := reading.document(f"plugins/{folder.name}/agents/{file.name}"):
-            agents[file.stem] = replace(build_agent(reading, document, file.stem), hidden=True)
-        reading.stop_on_errors()
-    return agents
-
-
-def _run_setup(plugin: Plugin, folder: Path) -> None:
-    """Run the very bytes that were approved, rather than import whatever the file holds by now."""
-    files, name = plugin.files, f"cortexfs_plugin_{plugin.files.generation}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(folder / files.manifest.module)
-    try:
-        exec(compile(files.code, module.__file__, "exec"), vars(module))
-        module.setup(plugin)
-    except (Exception, SystemExit) as error:
-        raise CortexError(f"{module.__file__} could not be set up: {error!r}") from error

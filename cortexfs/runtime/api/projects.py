@@ -11,7 +11,7 @@ from msgspec import Meta
 from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.dispatcher import Hold
+from cortexfs.backlog.dispatch.dispatcher import Hold
 from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import faults, ready
 from cortexfs.backlog.views import TaskView, view

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cortexfs.backlog import lifecycle, messages
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.host import DailyBudgetError, Host, Started
+from cortexfs.backlog.dispatch.host import DailyBudgetError, Host, Started
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
 from cortexfs.config.definitions import DEFAULT_TEMPLATE

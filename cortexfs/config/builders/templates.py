@@ -5,8 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from cortexfs.config import graph
-from cortexfs.config.agents import check_name, override
-from cortexfs.config.conditions import build_condition
+from cortexfs.config.builders.agents import check_name, override
+from cortexfs.config.builders.conditions import build_condition
+from cortexfs.config.builders.formats import AgentRef, GraphFile, TransitionFile
 from cortexfs.config.definitions import (
     ACTIVE,
     DEFAULT_AGENT,
@@ -18,7 +19,6 @@ from cortexfs.config.definitions import (
     Transition,
 )
 from cortexfs.config.documents import Document
-from cortexfs.config.formats import AgentRef, GraphFile, TransitionFile
 from cortexfs.config.problems import FieldPath, suggestion
 from cortexfs.config.reading import Reading
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from cortexfs.config.builders.formats import AgentFile, Overrides
+from cortexfs.config.builders.prompts import FOLDERS, resolve_prompt
 from cortexfs.config.definitions import ACTIVE, Agent, Stage
 from cortexfs.config.documents import Document
-from cortexfs.config.formats import AgentFile, Overrides
 from cortexfs.config.problems import FieldPath, suggestion
-from cortexfs.config.prompts import FOLDERS, resolve_prompt
 from cortexfs.config.reading import Reading
 from cortexfs.config.source import NAME_RULE, is_name
 

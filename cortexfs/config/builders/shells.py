@@ -6,15 +6,15 @@ from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
-from cortexfs.config.agents import check_name
-from cortexfs.config.conditions import build_condition
+from cortexfs.config.builders.agents import check_name
+from cortexfs.config.builders.conditions import build_condition
+from cortexfs.config.builders.formats import AgentRef, BindingFile, ShellFile
+from cortexfs.config.builders.templates import FindAgent, agent_named, assemble, no_such_agent
 from cortexfs.config.definitions import Hook, Hooks, Template
 from cortexfs.config.documents import Document
-from cortexfs.config.formats import AgentRef, BindingFile, ShellFile
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, suggestion
 from cortexfs.config.reading import Reading
 from cortexfs.config.source import is_name, path_of
-from cortexfs.config.templates import FindAgent, agent_named, assemble, no_such_agent
 
 _PLACEHOLDER = r"(?<![${])\{([^\W\d][\w.-]*)\}"
 _Written = TypeVar("_Written")

@@ -6,7 +6,7 @@ from functools import partial
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.host import Host
+from cortexfs.backlog.dispatch.host import Host
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import archivable
 from cortexfs.errors import CortexError

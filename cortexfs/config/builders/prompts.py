@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from cortexfs.config.builders.prompt_syntax import PromptFile, Section, Span, parse, split
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, suggestion
-from cortexfs.config.prompt_syntax import PromptFile, Section, Span, parse, split
 from cortexfs.config.reading import Reading
 from cortexfs.config.source import MAX_FILE_BYTES, Source
 from cortexfs.config.variables import directive_flaws, step_prompt_flaws

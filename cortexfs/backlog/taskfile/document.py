@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cortexfs.backlog.syntax import Bare, Node, TaskFileError, block, fault, inline, parse
+from cortexfs.backlog.taskfile.syntax import Bare, Node, TaskFileError, block, fault, inline, parse
 
 MAX_CHARACTERS = 16 * 2**20
 BOM = "\ufeff"

@@ -10,13 +10,13 @@ from functools import partial
 from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.host import Host
-from cortexfs.backlog.housekeeping import Housekeeper
+from cortexfs.backlog.dispatch.host import Host
+from cortexfs.backlog.dispatch.housekeeping import Housekeeper
+from cortexfs.backlog.dispatch.watching import edits
+from cortexfs.backlog.dispatch.worker import Worker
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import is_paused, ready
 from cortexfs.backlog.task import PRIORITIES, Task, moment
-from cortexfs.backlog.watching import edits
-from cortexfs.backlog.worker import Worker
 from cortexfs.config.definitions import DEFAULT_TEMPLATE
 from cortexfs.errors import CortexError, Exit, RecordingError
 from cortexfs.home.lock import identity

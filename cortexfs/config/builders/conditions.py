@@ -7,6 +7,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from cortexfs.config import patterns
+from cortexfs.config.builders.formats import ConditionFile
 from cortexfs.config.definitions import (
     Always,
     Approval,
@@ -15,7 +16,6 @@ from cortexfs.config.definitions import (
     OutputContains,
     OutputNotContains,
 )
-from cortexfs.config.formats import ConditionFile
 from cortexfs.config.problems import FieldPath, Severity
 
 Report = Callable[[FieldPath, str, Severity], None]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from cortexfs.backlog.document import Document
 from cortexfs.backlog.task import KEYS
+from cortexfs.backlog.taskfile.document import Document
 
 _BINDING_KEYS = (
     *("paused", "depends-on", "approval-needed", "not-before", "blocked-by", "claimed-by", "status"),

@@ -1,0 +1,1 @@
+"""Turning ready tasks into threads."""
