@@ -1,7 +1,14 @@
+import asyncio
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
+
+import cortexfs as package
+from tests.support.cli import wait_until
+from tests.support.model_server import Call
 
 
 def test_the_manuals_example_runs(cortexfs, model_server, workspace):
@@ -14,3 +21,23 @@ def test_the_manuals_example_runs(cortexfs, model_server, workspace):
         "completed I was asked: Where is the parser? 0.00045",
         "completed I was asked: Where are the tests? 0.00045",
     ], ran.stderr
+
+
+def test_every_exported_name_can_be_imported():
+    assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__
+    assert not hasattr(package, "Nothing")
+
+
+async def test_a_program_answers_an_agent_and_is_refused_with_its_own_error(
+    cortexfs, model_server, workspace, tmp_path
+):
+    cortexfs.use_profile(model_server.profile())
+    model_server.script(Call("Write", {"file_path": str(tmp_path / "out.txt"), "content": "x"}), "Done.")
+    async with package.Runtime.open(package.Home.locate()) as runtime:
+        with pytest.raises(package.CortexError, match="no template or agent"):
+            await runtime.run_thread("missing", "hi", workspace=workspace)
+        run = await runtime.send("hi", workspace=workspace, options=package.RunOptions(attendance="later"))
+        [asked] = await asyncio.to_thread(wait_until, lambda: cortexfs.json("answer"))
+        await runtime.answer(asked["id"], package.Answer(allow=True))
+        assert (await run.wait()).text == "Done."
+    assert (tmp_path / "out.txt").exists()
