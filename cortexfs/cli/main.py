@@ -17,8 +17,8 @@ from cortexfs.errors import CortexError, Exit
 COMMANDS = {
     "Get started": {
         "demo": ("demo:demo", "Watch a review loop repair a small project."),
-        "init": ("home:init", "Create the Home, with default agents and profiles."),
-        "doctor": ("home:doctor", "Check the set-up and the records."),
+        "init": ("init:init", "Create the Home, with default agents and profiles."),
+        "doctor": ("doctor:doctor", "Check the set-up and the records."),
     },
     "Run agents": {
         "send": ("send:send", "Send a message to one agent."),
@@ -30,7 +30,7 @@ COMMANDS = {
         "plugin": ("plugin:plugin", "List and approve plugins that have code."),
     },
     "See what happened": {
-        "status": ("home:status", "Show who owns the Home, and what runs or waits."),
+        "status": ("status:status", "Show who owns the Home, and what runs or waits."),
         "report": ("task_projects:report", "Sum up the night's tasks, branches and spend."),
         "session": ("session:session", "Read, search and steer sessions."),
         "stats": ("stats:stats", "Show tokens and cost."),
