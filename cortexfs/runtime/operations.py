@@ -11,9 +11,11 @@ the query (GET, DELETE) or the JSON body. The annotations of `request` and of th
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+
+import msgspec
 
 from cortexfs.endpoint.route import Method, Route, Signature
 from cortexfs.errors import ConflictError
@@ -35,8 +37,7 @@ class ById(Model, frozen=True):
     id: str
 
 
-@dataclass(frozen=True)
-class Operation(Generic[Request, Result]):
+class Operation(msgspec.Struct, Generic[Request, Result], frozen=True):
     signature: Signature
     function: Callable[..., Any]
     needs: Literal["files", "owner", "server"]
@@ -62,8 +63,7 @@ class Operation(Generic[Request, Result]):
             raise ConflictError("This needs a server. Start one with `cortexfs serve --detach`.")
 
 
-@dataclass(frozen=True)
-class direct:
+class direct(msgspec.Struct, frozen=True):
     """An operation that needs no lock on the Home: a read, or a write that has a guard of its own."""
 
     method: Method
@@ -101,6 +101,4 @@ def all_operations() -> Iterator[Operation[Any, Any]]:
 
 def routes(runtime: "Runtime") -> list[Route]:
     """What the owner's port serves."""
-    from functools import partial
-
     return [Route(each.signature, partial(each.on_runtime, runtime)) for each in all_operations()]

@@ -1,5 +1,6 @@
 """Requests that start a run. The same value starts it in this process or goes to a server."""
 
+from abc import abstractmethod
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -48,9 +49,9 @@ class Order(Model, frozen=True, kw_only=True):
             self.profile, self.model, self.attendance, self.timeout, self.max_cost, experiment=self.experiment
         )
 
+    @abstractmethod
     async def start(self, runtime: "Runtime", person: Person | None = None) -> "RunHandle":
         """Each kind of order starts its own kind of run."""
-        raise NotImplementedError
 
 
 def absolute(path: str) -> Path:
