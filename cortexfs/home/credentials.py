@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container, Mapping
 
 MIN_LENGTH = 12
 """A shorter value is too likely to occur in ordinary text."""
@@ -19,3 +20,9 @@ def is_secret(name: str, value: str) -> bool:
     if len(value) < MIN_LENGTH or not is_secret_name(name):
         return False
     return not (value.startswith("~/") or (value.startswith("/") and os.path.exists(value)))
+
+
+def secrets_in(environment: Mapping[str, str], named: Container[str]) -> set[str]:
+    """The values of the named variables, and of those whose name says that they hold a credential."""
+    found = (value.strip() for name, value in environment.items() if name in named or is_secret(name, value))
+    return {value for value in found if len(value) >= MIN_LENGTH}

@@ -8,7 +8,6 @@ not enough, a line of JSON after the header lists further runs of the base, or p
 import struct
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -56,8 +55,7 @@ class _Note(msgspec.Struct, frozen=True, omit_defaults=True):
 _PLAIN = _Note()
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
+class _Request(msgspec.Struct, frozen=True, gc=False):
     data: bytes
     frame: _Place
     chain: int
@@ -202,8 +200,16 @@ class BodyWriter:
             return _NOTHING  # The request is stored in full, and so does not share the gap.
 
     def _frame(self, base: _Place, head: int, tail: int, data: bytes, note: bytes = b"") -> _Place:
-        frame = _HEADER.pack(*base, head, tail) + note + zlib.compress(data, 6 if len(data) < _SMALL else 1)
+        frame = _HEADER.pack(*base, head, tail) + note + _deflate(data)
         return self._append(frame), len(frame), zlib.crc32(frame)
+
+
+def _deflate(data: bytes) -> bytes:
+    """Zlib clears its tables at each call. Those for a window of 8 KiB are a quarter of the usual size."""
+    if len(data) > 1 << 13:
+        return zlib.compress(data, 1)
+    deflater = zlib.compressobj(6 if len(data) < _SMALL else 1, zlib.DEFLATED, 13, 6)
+    return deflater.compress(data) + deflater.flush()
 
 
 def _ref(frame: _Place, *, masked: bool) -> BodyRef:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from cortexfs.home.credentials import MIN_LENGTH, is_secret
-from cortexfs.home.credentials import is_secret_name as is_secret_name
+from cortexfs.home.credentials import MIN_LENGTH, secrets_in
 
 MASK = "[masked secret]"
 
@@ -36,9 +35,7 @@ class Secrets:
         self._encoded = sorted(forms, key=len, reverse=True)
 
     def add_environment(self, environment: Mapping[str, str], names: Iterable[str] = ()) -> None:
-        """Take the named variables, and those whose name says that they hold a credential."""
-        named = set(names)
-        self.add(*(value for name, value in environment.items() if name in named or is_secret(name, value)))
+        self.add(*secrets_in(environment, set(names)))
 
     def mask(self, text: str) -> str:
         for secret in self._texts:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from itertools import islice
 
 from cortexfs.config.definitions import Template
+from cortexfs.errors import DamageError
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
@@ -17,6 +18,7 @@ from cortexfs.sessions.events import QuestionAsked
 from cortexfs.sessions.state import Inboxes, Sessions, Waits
 from cortexfs.text import shorten
 from cortexfs.threads.events import StepFinished, Wait
+from cortexfs.threads.sources import user_message
 from cortexfs.threads.state import Step, Thread, Threads, gate_id
 from cortexfs.workspaces.refs import WorkspaceRef
 
@@ -177,12 +179,14 @@ def thread_status(home: Home, id: str, output_limit: int | None = None) -> Threa
 def thread_view(
     tree: Tree, thread: Thread, presence: Presence, base: str = "", output_limit: int | None = None
 ) -> ThreadView:
-    """`base` goes before paths, which are otherwise relative to the Home."""
+    """`base` goes before paths. Without one, this is the Home's file, which repeats nothing inherited."""
     standing = presence.judge(thread_standing(tree, thread))
     created, ending, totals = thread.created, thread.ending, thread_totals(tree, thread)
     active = thread.at[0] if thread.at and standing.status not in ("completed", "aborted") else None
     sessions, results = tree.state(Sessions), _results(tree, thread)
     steps = [_step(step, results.get(step.number), standing.status, output_limit) for step in thread.steps]
+    message, warnings = _message(tree, thread) if base else (created.message, [])
+    warnings += [*thread.warnings, *_hook_failures(thread)]
     asked = [] if ending else tree.state(Waits).unanswered()
     return ThreadView(
         id=qualified(thread.id, tree.key),
@@ -198,7 +202,7 @@ def thread_view(
         kind=created.kind,
         channel=created.metadata.channel,
         template_name=created.template,
-        user_message=created.message,
+        user_message=message,
         session_id=qualified(thread.session, tree.key),
         run_id=thread.run,
         parent_id=created.parent,
@@ -217,7 +221,7 @@ def thread_view(
         accounting=totals.accounting(),
         metadata=_metadata(tree, thread),
         abort_reason=ending.note if ending and ending.status == "aborted" else None,
-        warnings=[*thread.warnings, *(hook.error for hook in thread.hooks if hook.error)],
+        warnings=warnings,
         undone=thread.undone,
         landed=thread.landed,
         created_at=thread.created_at,
@@ -225,6 +229,19 @@ def thread_view(
         ended_at=thread.ended_at,
         journal_offset=tree.size,
     )
+
+
+def _message(tree: Tree, thread: Thread) -> tuple[str, list[str]]:
+    """With a warning, if only the ends that a fork has of it can be read."""
+    try:
+        return user_message(tree, thread.created), []
+    except DamageError as error:
+        return thread.created.message, [str(error)]
+
+
+def _hook_failures(thread: Thread) -> list[str]:
+    failed = (hook for hook in thread.hooks if hook.error)
+    return [f"The {hook.started.phase} hook `{hook.started.command}` failed: {hook.error}" for hook in failed]
 
 
 def _results(tree: Tree, thread: Thread) -> dict[int, StepFinished]:

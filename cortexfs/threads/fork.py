@@ -17,6 +17,7 @@ from cortexfs.record.tree import Tree
 from cortexfs.sessions import inbox
 from cortexfs.sessions.events import MailQueued, SessionCreated
 from cortexfs.sessions.run import Run
+from cortexfs.text import shorten
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.creation import Beginning, create
@@ -24,10 +25,14 @@ from cortexfs.threads.isolation import enter_worktree
 from cortexfs.threads.job import Services
 from cortexfs.threads.plans import Plan, current_version
 from cortexfs.threads.replay import history
+from cortexfs.threads.sources import MessageInherited, user_message
 from cortexfs.threads.state import Thread, Threads
 from cortexfs.threads.transitions import strands
 from cortexfs.workspaces.refs import WorkspaceRef, repository_root
 from cortexfs.workspaces.snapshots import Snapshots
+
+LONGEST_MESSAGE = 4000
+"""Of a longer one a fork keeps both ends, and reads the whole from its source."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class History:
 @dataclass(frozen=True)
 class ForkPoint:
     source: ev.ThreadCreated
+    message: str
     head: str
     """The line of the source's journal at which the step started."""
     template: Template
@@ -82,6 +88,7 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
     origin = ev.Origin(id, tree.root, number)
     return ForkPoint(
         thread.created,
+        user_message(tree, thread.created),
         hash_of(next(tree.raw_lines(offset))[1]).decode(),
         recall(tree, thread.definition, Template),
         thread.round.move,
@@ -117,10 +124,12 @@ async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) ->
             events.append(SessionCreated(session, name, f"{name} in {id}", workspace, run.root))
             events.append(HistoryInherited(session, origin.tree, point.head, past.session, past.count))
     events += [event for text in point.mail for event in inbox.deliver(run.tree, run.root, "context", text)]
+    if len(point.message) > LONGEST_MESSAGE:
+        events.append(MessageInherited(id, origin.tree, point.head, origin.thread))
     beginning = Beginning(
         id,
         plan,
-        point.source.message,
+        shorten(point.message, LONGEST_MESSAGE),
         run.root,
         workspace,
         ev.Metadata(trigger="fork"),

@@ -56,6 +56,8 @@ def test_a_deletion_holds_by_way_of_a_third_home_and_after_a_move(laptop, machin
 def test_recorded_commands_merge_and_are_pruned_and_count_once(laptop, machine):
     id = re.search(r"op_\w+", laptop("record", "--", sys.executable, "-c", RECORDED_CALL).stderr)[0]
     server = machine("server")
+    laptop("record", "--", "true")
+    assert not laptop.json("data", "prune", "--older-than", "1d")["sessions"]
     assert server.merge(laptop)[f"data/operations/{id}"] == "added"
     assert laptop.json("data", "prune", "--older-than", "0s", "--yes")["sessions"][0]["id"] == id
     assert laptop.merge(server)[f"data/operations/{id}"] == "skipped"

@@ -1,0 +1,132 @@
+"""A fork stores only what is new in it, and keeps what it needs wherever it goes."""
+
+import random
+import shutil
+
+import pytest
+
+from cortexfs.archive.deleting.removal import delete_session
+from cortexfs.archive.merging.homes import merge
+from cortexfs.archive.moving.move import move
+from cortexfs.archive.moving.pack import pack
+from cortexfs.archive.verify import verify
+from cortexfs.config.defaults import copy_defaults
+from cortexfs.errors import DamageError
+from cortexfs.home.create import ensure_home
+from cortexfs.home.paths import Home
+from cortexfs.record.attempts import AttemptStarted
+from cortexfs.record.tree import Tree
+from cortexfs.reports.threads import thread_status
+from cortexfs.runtime.runtime import Runtime
+from tests.archive.rollout.archives import exported, imported
+from tests.support.model_server import Call
+from tests.support.runtime import make_repository
+
+MB = 1_000_000
+
+
+def prose(size, seed=0):
+    """Text that compresses to about half, as source code does at the fastest setting."""
+    pick = random.Random(seed)
+    return "\n".join(pick.randbytes(49).hex() for _ in range(size // 99))
+
+
+def disk(folder):
+    """A file with several names counts once."""
+    files = (path.stat() for path in folder.rglob("*") if path.is_file())
+    return sum({file.st_ino: file.st_size for file in files}.values())
+
+
+def requests_of(home, root):
+    tree = Tree.read(home.sessions / root)
+    return [tree.body(attempt.request) for attempt, _ in tree.scan(AttemptStarted)]
+
+
+def new_home(folder):
+    ensure_home(home := Home(folder), copy_defaults)
+    return home
+
+
+async def ended(starting):
+    run = await starting
+    assert (await run.wait()).exit_code == 0
+    return run
+
+
+@pytest.fixture
+def study(cortexfs, model_server):
+    """A template in which one session reads, and then sums up."""
+    cortexfs.use_profile(model_server.profile(contextWindow=10 * MB))
+    stages = {"read": {"promptTemplate": "{{input}}"}, "sum": {"promptTemplate": "Sum up {{previousOutput}}"}}
+    cortexfs.define("agents", "reader", {"persistSession": True, "stages": stages, "entryStage": "read"})
+    edge = {"from": "reader:read", "to": "reader:sum", "condition": {"type": "always"}}
+    template = {"name": "study", "agents": ["reader"], "entryAgent": "reader", "transitions": [edge]}
+    cortexfs.define("templates", "study", template | {"maxTotalSteps": 2})
+    model_server.respond("Done.")
+
+
+async def test_disk_follows_unique_content_over_200_turns_and_20_forks(study, home, model_server, workspace):
+    """Half of the context is the user's message, and half is what the agent read."""
+    for number in range(198):
+        (workspace / f"{number}.txt").write_text(prose(2500, number + 1))
+    make_repository(workspace)
+    model_server.script(*(Call("Read", {"file_path": f"{number}.txt"}) for number in range(198)))
+    async with Runtime.open(home) as runtime:
+        source = await ended(runtime.run_thread("study", prose(MB // 2), workspace=workspace))
+        forks = [await ended(runtime.fork_thread(source.thread_id, 2)) for _ in range(20)]
+    sent = [request.raw for request in model_server.requests]
+    assert (len(sent), len(sent[199]) > MB) == (220, True)
+    assert disk(source.tree.folder) < 4 * MB
+    assert max(disk(fork.tree.folder) for fork in forks) < 30_000
+
+    before = disk(home.sessions)
+    await delete_session(home, source.tree.root)
+    assert disk(home.sessions) < before
+    assert [requests_of(home, fork.tree.root) for fork in forks] == [[each] for each in sent[200:]]
+
+
+async def test_a_fork_of_a_fork_is_whole_wherever_it_goes(study, home, model_server, workspace, tmp_path):
+    make_repository(workspace)
+    message = prose(100_000)
+    model_server.script("Read.", "a later confidence")
+    async with Runtime.open(home) as runtime:
+        source = await ended(runtime.run_thread("study", message, workspace=workspace))
+        shutil.copytree(home.root, (before := Home(tmp_path / "before the forks")).root)
+        first = await ended(runtime.fork_thread(source.thread_id, 2))
+        second = await ended(runtime.fork_thread(first.thread_id, 2))
+        sibling = await ended(runtime.fork_thread(source.thread_id, 2))
+        again = await ended(runtime.fork_thread(source.thread_id, 1))
+    assert message in model_server.requests[4 + 1].prompt
+    assert disk(second.tree.folder) < 30_000
+
+    def check(place, root=second.tree.root, thread=second.thread_id):
+        assert requests_of(place, root) == [model_server.requests[3].raw]
+        assert thread_status(place, thread).user_message == message
+        assert not [problem for problem in verify(place) if not problem.repairable]
+
+    check(home)
+    importer = new_home(tmp_path / "importer")
+    arrived = await imported(importer, exported(home, second.tree.root, tmp_path / "run.zip"), workspace)
+    check(importer, arrived.session_id, arrived.threads[0])
+
+    await delete_session(before, source.tree.root)
+    merge(before, home.root)
+    assert not (before.sessions / source.tree.root).exists()
+    check(before)
+
+    for gone in (again, source, first):
+        await delete_session(home, gone.tree.root)
+        check(home)
+    assert not [path for path in home.sessions.rglob("*.jsonl") if b"confidence" in path.read_bytes()]
+    pack(home, tmp_path / "home.tar.gz")
+    merge(unpacker := new_home(tmp_path / "unpacker"), tmp_path / "home.tar.gz")
+    move(home, (moved := Home(tmp_path / "moved")).root)
+    for place in (unpacker, moved):
+        check(place)
+        assert disk(place.sessions) == disk(home.sessions)
+
+    shutil.rmtree(home.sessions / sibling.tree.root / "inherited")
+    assert f"was forked from {source.tree.root}" in verify(home)[0].message
+    assert source.tree.root in thread_status(home, sibling.thread_id).warnings[0]
+    with pytest.raises(DamageError, match="not in this Home"):
+        requests_of(home, sibling.tree.root)
