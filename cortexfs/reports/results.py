@@ -5,13 +5,15 @@ from typing import Literal
 from cortexfs.errors import Exit
 from cortexfs.home.model import Shape
 from cortexfs.record.accounting import Accounting, Ledger, Totals
+from cortexfs.record.conversation import ToolStarted
 from cortexfs.record.tree import Tree
 from cortexfs.reports.activity import Activity
 from cortexfs.reports.lookup import not_found, qualified
-from cortexfs.sessions.events import Outcome
+from cortexfs.sessions.events import INTERRUPTED, Outcome
 from cortexfs.sessions.recovery import interruption
 from cortexfs.sessions.state import RunRecord, Sessions
 from cortexfs.threads.state import Threads
+from cortexfs.tools.events import ProcessOutput
 
 Recording = Literal["complete", "partial", "failed"]
 
@@ -41,7 +43,19 @@ def run_record(tree: Tree, run_id: str) -> RunRecord:
 
 def run_gaps(tree: Tree, run_id: str) -> list[str]:
     unanswered = [each.id for each, _ in tree.state(Ledger).open.values() if each.run == run_id]
-    return [*tree.state(Activity).gaps.get(run_id, ()), *(f"{id} has no response" for id in unanswered)]
+    gaps = [*tree.state(Activity).gaps.get(run_id, ()), *(f"{id} has no response" for id in unanswered)]
+    outcome = run_record(tree, run_id).outcome
+    if outcome and outcome.stop_reason == INTERRUPTED.stop_reason:
+        gaps += [f"The output of the command {call} was cut off" for call in _cut_off_commands(tree, run_id)]
+    return gaps
+
+
+def _cut_off_commands(tree: Tree, run_id: str) -> list[str]:
+    """Output is recorded a megabyte at a time, so an owner that dies takes the rest with it."""
+    ended = {(each.session, each.call) for each, _ in tree.scan(ProcessOutput) if each.exit_code is not None}
+    started = (each for each, _ in tree.scan(ToolStarted) if each.run == run_id and each.name == "Bash")
+    allowed = (each for each in started if each.authorization and each.authorization.decision == "allow")
+    return [each.call for each in allowed if (each.session, each.call) not in ended]
 
 
 def run_result(tree: Tree, run_id: str, unrecorded: Outcome | None = None) -> RunResult:

@@ -12,6 +12,7 @@ import msgspec
 from cortexfs.delegation.events import DelegationEnded, PluginOwner, Terms, WorktreeSettled
 from cortexfs.delegation.outputs.progress import Progress, progress_of
 from cortexfs.delegation.state import Delegation, Delegations
+from cortexfs.errors import NotFoundError
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting, Ledger, Totals
@@ -27,7 +28,7 @@ from cortexfs.reports.threads import LIST_LIMIT
 from cortexfs.sessions.events import MailQueued
 from cortexfs.sessions.state import Inboxes, RunRecord, Sessions, Spend
 from cortexfs.threads.state import Threads
-from cortexfs.workspaces.refs import WorkspaceRef
+from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 
 SESSION_FOLDS = (*FOLDS, Conversations, Delegations, Inboxes, KeptValues)
 
@@ -236,16 +237,26 @@ def session_row(summary: Summary, presence: Presence) -> SessionRow:
 
 
 def latest_session(home: Home, workspace_id: str) -> str | None:
-    """The conversation that was last active in this workspace. A template's root holds none."""
-    return next(
-        (
-            summary.key
-            for summary in summaries(home)
-            if summary.is_session and summary.workspace and summary.workspace.id == workspace_id
-            if not summary.threads or summary.threads[0].kind == "default"
-        ),
-        None,
-    )
+    """The conversation that was last active in this folder. A template's root holds none.
+
+    After a merge or a move, several workspaces can lead to one folder, or the right one to none.
+    """
+    workspaces, astray = Workspaces(home), None
+    known = workspaces.known()
+    here = known.get(workspace_id)
+    for summary in summaries(home):
+        ref = summary.workspace
+        if ref and summary.is_session and (not summary.threads or summary.threads[0].kind == "default"):
+            if ref.id == workspace_id or (here and ref.id in known and known[ref.id].path == here.path):
+                return summary.key
+            if here and not astray and (ref.scope == here.ref.scope or ref.name == here.ref.name):
+                astray = None if workspaces.find(ref) else ref
+    if astray:
+        raise NotFoundError(
+            f"There is no session to continue in this workspace. If it is {astray.name!r} in a new place, "
+            f"run `cortexfs data rebind {astray.id}` here first."
+        )
+    return None
 
 
 def session_named(home: Home, id: str) -> str:

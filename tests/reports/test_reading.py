@@ -9,6 +9,7 @@ from cortexfs.reports.events import RunEvents
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
 from tests.support.relay import RECORDED_CALL, calls_paid, write_artifact
+from tests.support.runtime import make_repository
 
 
 def test_a_thread_leaves_a_readable_record(pair, model_server, home):
@@ -216,3 +217,43 @@ def test_a_conversation_stores_its_context_once_however_often_it_is_continued(pa
         pair("session", "show", session, "--attempt", 4, "--request").stdout.encode()
         == model_server.requests[3].raw
     )
+
+
+def test_a_command_that_died_with_its_owner_is_a_gap(cortexfs, model_server, workspace):
+    cortexfs.use_profile(model_server.profile())
+    model_server.script(Call("Bash", {"command": "echo lost; touch begun; sleep 60"}), "Done.")
+    process = cortexfs.start("send", "x", "--format", "json")
+    run = json.loads(process.stdout.readline())["runId"]
+    wait_until((workspace / "begun").exists)
+    process.kill()
+    process.wait()
+    cortexfs("send", "recover")
+    stats = cortexfs.json("stats", "--run", run)
+    assert (stats["recording"], stats["gaps"]) == (
+        "partial",
+        ["The output of the command call_1_0 was cut off"],
+    )
+
+
+def test_continue_follows_a_workspace_that_has_moved(cortexfs, model_server, workspace):
+    cortexfs.use_profile(model_server.profile())
+    model_server.respond("Done.")
+    make_repository(workspace)
+    session = cortexfs.events("send", "hello")[-1]["sessionId"]
+    cortexfs.workspace = workspace.rename(workspace.with_name("new place"))
+    advice = re.search("`cortexfs (data rebind .*)`", cortexfs("send", "--continue", "x", code=2).stderr)[1]
+    cortexfs(*advice.split())
+    assert cortexfs.events("send", "--continue", "x")[-1]["sessionId"] == session
+
+
+def test_a_thread_cancelled_at_an_approval_no_longer_waits(pair):
+    gate = {"from": "writer", "to": "critic", "condition": {"type": "approval"}}
+    template = {
+        "name": "gated",
+        "agents": ["writer", "critic"],
+        "entryAgent": "writer",
+        "transitions": [gate],
+    }
+    pair.define("templates", "gated", template | {"maxTotalSteps": 2})
+    pair("thread", "cancel", pair.events("thread", "run", "gated", "x", code=4)[-1]["threadId"])
+    assert pair.json("session", "list")[0]["status"] == "cancelled"
