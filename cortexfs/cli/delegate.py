@@ -13,10 +13,11 @@ from cortexfs.config.documents import Document
 from cortexfs.config.source import to_text
 from cortexfs.delegation.admission import Concurrency
 from cortexfs.delegation.events import OutputContract, WorktreeRequest
+from cortexfs.delegation.outputs.progress import describe
 from cortexfs.delegation.outputs.results import worktree_fate
 from cortexfs.errors import CortexError
 from cortexfs.reports.phrases import usd
-from cortexfs.reports.sessions import DelegationRow
+from cortexfs.reports.sessions import DelegationDetail, DelegationRow
 from cortexfs.runtime.api import delegations as api
 from cortexfs.runtime.operations import ById, Nothing
 
@@ -109,13 +110,17 @@ def list_delegations(cli: Invocation, session: str) -> None:
 def output(cli: Invocation, id: str) -> None:
     """Print a delegation's result, or how it stands."""
 
-    def as_text(row: DelegationRow) -> None:
+    def as_text(row: DelegationDetail) -> None:
         if row.output_mode == "structured" and row.status == "completed":
             echo_json(row.output)
         elif row.output:
             echo(str(row.output))
         if row.status != "completed":
             note(": ".join(filter(None, (f"{id} is {row.status}", row.error))))
+        if row.status == "running":
+            note(
+                "\n".join([*map(describe, row.progress.tools), row.progress.activity]).strip() or "Thinking."
+            )
         if row.worktree:
             note(worktree_fate(row.worktree))
 

@@ -1,7 +1,8 @@
 """A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
 
-import dataclasses
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cortexfs.delegation.events import WorktreeRequest, WorktreeSettled
 from cortexfs.delegation.outputs.results import worktree_fate
@@ -46,7 +47,7 @@ class Isolation:
             return site
         folder, project = (self._workspaces.path(each) for each in (owned.ref, owned.ref.origin))
         # Snapshots follow the parent's workspace, which this child does not touch.
-        return dataclasses.replace(site, workspace=folder, project=project, before_write=None)
+        return replace(site, workspace=folder, project=project, before_write=None)
 
     async def leave(self, tree: Tree, record: Delegation) -> list[Event]:
         if (owned := _own_worktree(tree, record)) is None:

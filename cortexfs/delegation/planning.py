@@ -1,11 +1,10 @@
 """From a wish to delegate to a `Launch`: the child's profile and its first prompt."""
 
-from datetime import datetime
-
 from cortexfs.config.definitions import ACTIVE, Agent
 from cortexfs.config.problems import suggestion
 from cortexfs.config.profiles import Profile
 from cortexfs.config.settings import Category
+from cortexfs.config.variables import dated, now, with_time
 from cortexfs.delegation.events import Terms
 from cortexfs.delegation.request import Launch
 from cortexfs.errors import CortexError, NotFoundError
@@ -28,16 +27,14 @@ def plan(
     if not prompt.strip():
         raise CortexError("The prompt is empty. Say what the agent should do.")
     category = _category(run, terms.category)
-    directive = "" if reuse else agent.directive
-    if "{{" in directive:
-        directive = directive.replace(
-            "{{currentDateTime}}", datetime.now().astimezone().isoformat(timespec="seconds")
-        )
+    time = now()
+    directive = "" if reuse else with_time(agent.directive, time)
     text = "\n\n".join(filter(None, (directive, prompt, category.prompt_suffix)))
     profile = (
         run.profile(category.profile) if category.profile else _profile(run, agent, parent, inherit=inherit)
     )
-    return Launch(agent, profile, text, " ".join(description.split())[:200], terms, reuse, parent_call=call)
+    title = " ".join(description.split())[:200]
+    return Launch(dated(agent, time), profile, text, title, terms, reuse, parent_call=call)
 
 
 def _category(run: Run, name: str | None) -> Category:

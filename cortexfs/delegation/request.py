@@ -1,8 +1,9 @@
 """What a launcher asks for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
@@ -16,8 +17,7 @@ Alongside = Callable[[str, str], Sequence[Event]]
 """Given the new delegation's id and its session: events to record in the same transaction."""
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(msgspec.Struct, frozen=True):
     agent: Agent
     profile: Profile
     prompt: str
@@ -32,8 +32,7 @@ class Launch:
     parent_call: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Surroundings:
+class Surroundings(msgspec.Struct, frozen=True):
     """The part of a launch that cannot be recorded, and that whoever revives it supplies again."""
 
     site: Site

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
@@ -21,6 +20,9 @@ if TYPE_CHECKING:
     from cortexfs.tools.safety.gate import Gate
 
 A = TypeVar("A")
+
+RESULT_LIMIT = 30_000
+"""How many characters of a result the model sees. The rest is kept as evidence."""
 
 
 class ToolError(Exception):
@@ -49,8 +51,7 @@ class Person(Protocol):
         """Raises `NeedsPersonError` when the run cannot go on without an answer."""
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(msgspec.Struct, frozen=True):
     """Where a session works. All paths are absolute."""
 
     home: Home
@@ -58,7 +59,7 @@ class Site:
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     """Folders beside the workspace: the thread's, the artifact's, the project's notes."""
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     before_write: Callable[[], Awaitable[None]] | None = None
     """Awaited before each tool that is not read-only."""
     project: Path | None = None
@@ -81,14 +82,12 @@ class Access(Model, frozen=True):
     """For a command: it asks to leave the sandbox."""
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(msgspec.Struct, frozen=True):
     media_type: str
     data: bytes
 
 
-@dataclass(frozen=True)
-class ToolResult:
+class ToolResult(msgspec.Struct, frozen=True):
     text: str
     is_error: bool = False
     pictures: tuple[Picture, ...] = ()
@@ -100,8 +99,7 @@ class ToolResult:
     """The agent has nothing more to do: our loop makes no further model call."""
 
 
-@dataclass(frozen=True)
-class ToolContext:
+class ToolContext(msgspec.Struct, frozen=True):
     call_id: str
     site: Site
     log: SessionLog
@@ -123,8 +121,7 @@ class NoArguments(Arguments, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Tool(Generic[A]):
+class Tool(msgspec.Struct, Generic[A], frozen=True, dict=True):
     """A tool, defined once for our loop and for MCP. Building one costs next to nothing."""
 
     name: str
@@ -141,8 +138,7 @@ class Tool(Generic[A]):
     group: str | None = None
     """While settings defer this group, the tool is hidden until the agent expands it."""
     given_schema: dict[str, Any] | None = None
-    limit: int = 30_000
-    """How many characters of a result the model sees. The rest is kept as evidence."""
+    limit: int = RESULT_LIMIT
 
     @cached_property
     def schema(self) -> dict[str, Any]:

@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, cast
+
+import msgspec
 
 from cortexfs.errors import CortexError
 from cortexfs.home.credentials import is_secret_name
@@ -38,8 +39,7 @@ class Closable(Protocol):
 R = TypeVar("R", bound=Closable)
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(msgspec.Struct, frozen=True):
     code: int
     """The exit status, or 128 plus the signal."""
     stdout: str

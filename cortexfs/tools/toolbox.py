@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from cortexfs.config.settings import Settings
 from cortexfs.errors import CortexError, CostLimitError, NeedsPersonError, RecordingError
@@ -14,7 +14,7 @@ from cortexfs.record.conversation import Authorization
 from cortexfs.record.log import SessionLog
 from cortexfs.record.messages import ToolCall, ToolMessage
 from cortexfs.text import shorten
-from cortexfs.tools.base import Tool, ToolContext, ToolError, ToolResult
+from cortexfs.tools.base import RESULT_LIMIT, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.catalog import Catalog
 from cortexfs.tools.file_names import as_on_disk
 from cortexfs.tools.processes import Processes
@@ -128,7 +128,7 @@ class Toolbox:
             return _failure(error)
         return ToolResult(result) if isinstance(result, str) else result
 
-    def record(self, call: ToolCall, result: ToolResult, limit: int = Tool.limit) -> ToolResult:
+    def record(self, call: ToolCall, result: ToolResult, limit: int = RESULT_LIMIT) -> ToolResult:
         """Record a result, and return it as the model sees it."""
         log = self._context.log
         whole = self._clean(result.text)

@@ -1,7 +1,8 @@
 """A project's `setup` command, which makes a fresh worktree ready for work."""
 
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError

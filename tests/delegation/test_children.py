@@ -174,3 +174,26 @@ async def test_a_rule_can_ask_before_one_agent_is_launched(home, model_server, w
         tree = await finished(runtime, workspace)
     assert "A rule asks before worker" in tool_results(tree)[0].text
     assert [record.agent(tree).name for record in delegations(tree)] == ["helper"]
+
+
+async def test_a_childs_system_prompt_and_directive_get_the_time(home, model_server, workspace):
+    dialogue(model_server, [task()], worker="Done.")
+    worker = {"systemPrompt": "WORKER {{currentDateTime}}", "directive": "At {{ currentDateTime }}"}
+    async with opened(home, model_server, agents={"worker": worker}) as runtime:
+        await finished(runtime, workspace)
+    request = model_server.requests[1]
+    assert re.match(r"WORKER \d{4}-", request.system)
+    assert re.match(r"At \d{4}-", request.prompt)
+
+
+def test_a_user_sees_what_a_running_child_is_doing(cortexfs, model_server):
+    cortexfs.use_profile(model_server.profile())
+    model_server.script(Call("Glob", {"pattern": "*.py"}), HANG)
+    process = cortexfs.start("delegate", "start", "main", "Look around", "--format", "json")
+    root = json.loads(process.stdout.readline())["sessionId"]
+    model_server.wait_for(2)
+    [row] = cortexfs.json("delegate", "list", "--session", root)
+    assert re.search(r"is running\n- Glob .*completed", cortexfs("delegate", "output", row["id"]).stderr)
+    assert cortexfs.json("delegate", "output", row["id"])["prompt"].endswith("Look around")
+    cortexfs("delegate", "cancel", row["id"])
+    assert process.wait() == 130

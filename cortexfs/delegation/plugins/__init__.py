@@ -1,1 +1,3 @@
 """Plugins that have code: their folders, their approval, and the host that runs them."""
+
+MANIFEST = "plugin.json"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
+from cortexfs.delegation.plugins import MANIFEST
 from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Model, Shape, to_json
 from cortexfs.home.paths import Home
 
-MANIFEST = "plugin.json"
 MAX_FILES, MAX_BYTES = 10_000, 256 << 20
 NOT_CONTENT = frozenset({".git", "__pycache__", ".DS_Store"})
 

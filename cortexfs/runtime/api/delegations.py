@@ -64,8 +64,8 @@ def list_delegations(home: Home, request: ByParent) -> list[views.DelegationRow]
 
 
 @direct("GET", "/v1/delegations/{id}")
-def show_delegation(home: Home, request: ById) -> views.DelegationRow:
-    """Read a delegation with its whole output. Its parent still gets the notice that is due."""
+def show_delegation(home: Home, request: ById) -> views.DelegationDetail:
+    """Read a delegation with its prompt, progress and output. Its parent still gets its notice."""
     return views.show_delegation(home, request.id)
 
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
 
 from cortexfs.config.definitions import PermissionRule
 from cortexfs.config.settings import Settings, WorkspaceSettings
@@ -30,8 +32,7 @@ PROGRAM_SETTINGS = (
 TASK_RECORDS = ("TASKS.yaml", "ledger.json")
 
 
-@dataclass(frozen=True)
-class Confinement:
+class Confinement(msgspec.Struct, frozen=True, dict=True):
     """Real, absolute paths. The deepest entry above a path decides; at equal depth, the strictest."""
 
     writable: tuple[Path, ...]

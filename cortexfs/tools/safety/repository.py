@@ -4,15 +4,15 @@ This reads Git's files directly: it comes before every command, and must not run
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 CONTROL_FILES = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"\n]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(msgspec.Struct, frozen=True):
     top: Path
     private: Path
     """Holds this checkout's index and HEAD."""

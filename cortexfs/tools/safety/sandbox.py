@@ -5,19 +5,21 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 import cortexfs
 from cortexfs.errors import CortexError
 from cortexfs.home.scratch import Scratch
 from cortexfs.tools.processes import Child, Finished, Processes, probe
 from cortexfs.tools.safety.confinement import Confinement
-from cortexfs.tools.safety.git_folders import GitFolders
-from cortexfs.tools.safety.lookout import Lookout
 from cortexfs.tools.safety.sandbox_profiles import ISOLATION, SEATBELT, bubblewrap, seatbelt
+
+if TYPE_CHECKING:
+    from cortexfs.tools.safety.lookout import Lookout
 
 MACOS = sys.platform == "darwin"
 
@@ -48,7 +50,7 @@ def shell(line: str) -> list[str]:
 
 class Prepared(NamedTuple):
     command: list[str]
-    lookout: Lookout | None = None
+    lookout: "Lookout | None" = None
     """Only in a sandbox."""
 
     async def finish(self) -> list[str]:
@@ -60,6 +62,8 @@ class Sandbox:
     """What the commands of one owner share: their temporary files and their loopback network."""
 
     def __init__(self, processes: Processes, owner: str) -> None:
+        from cortexfs.tools.safety.git_folders import GitFolders
+
         self._processes = processes
         self._owner = owner
         self._scratch = Scratch()
@@ -74,6 +78,8 @@ class Sandbox:
         return processes.resource(owner, Sandbox, lambda: Sandbox(processes, owner))
 
     async def prepare(self, confinement: Confinement, line: str, cwd: Path) -> Prepared:
+        from cortexfs.tools.safety.lookout import Lookout
+
         command = self._wrap(confinement, line, cwd)
         return Prepared(
             command, await asyncio.to_thread(Lookout, confinement, self._git_folders, self.written)
