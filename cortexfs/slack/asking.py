@@ -1,29 +1,52 @@
-"""Questions in a topic. A reply answers only one that its writer could see."""
+"""Questions in a topic. A button names its question; a typed reply can only be placed by its order."""
 
 from cortexfs.reports.lookup import plain
 from cortexfs.runtime.api.questions import OpenQuestion
 from cortexfs.sessions.events import ReplyAnchor
-from cortexfs.slack.channel import Incoming, Post
+from cortexfs.sessions.questions import read_answer
+from cortexfs.slack.channel import Choice, Incoming, Post
 from cortexfs.slack.memory import Shown
+from cortexfs.threads.notices import read_decision
 from cortexfs.threads.state import thread_of_gate
+from cortexfs.tools.base import Answer, Question
 
 _HOW_TO_ANSWER = {
-    "approval": 'Reply "yes" here to approve. Any other reply sends the work back, with your words.',
-    "permission": 'Reply "yes" or "always" here to allow it. Any other reply refuses.',
+    "approval": "Approve it with the button, or reply here to send the work back with your words.",
+    "permission": "Answer with a button, or reply here to refuse with your reason.",
     "question": "Reply here to answer.",
+}
+_CHOICES = {
+    "approval": (Choice("Approve", "yes"),),
+    "permission": (Choice("Allow", "yes"), Choice("Always allow", "always"), Choice("Refuse", "no")),
+    "question": (),
 }
 
 
 def asking(anchor: ReplyAnchor, id: str, kind: str, text: str, options: tuple[str, ...] = ()) -> Post:
     lines = [text, *(f"- {option}" for option in options), _HOW_TO_ANSWER[kind]]
-    return Post(anchor.channel, anchor.message, "\n".join(lines), asks=id)
+    return Post(anchor.channel, anchor.message, "\n".join(lines), asks=_name(id), choices=_CHOICES[kind])
 
 
-def answerable(waiting: list[OpenQuestion]) -> dict[str, OpenQuestion]:
-    """Approvals come last: while an agent has a question, a reply to its thread would answer that."""
-    first = [each for each in waiting if each.kind != "approval"] or waiting
-    return {plain(thread_of_gate(each.id) or each.id): each for each in first}
+def by_name(waiting: list[OpenQuestion]) -> dict[str, OpenQuestion]:
+    """Approvals come last, since an agent that has a question is held up by it."""
+    return {_name(each.id): each for each in sorted(waiting, key=lambda each: each.kind == "approval")}
 
 
 def could_see(reply: Incoming, shown: Shown) -> bool:
     return shown.message is not None and shown.message < reply.message
+
+
+def answer_of(question: OpenQuestion, text: str) -> Answer:
+    if question.kind == "approval":
+        return Answer(text=text)
+    return read_answer(Question(question.kind, question.text), text)
+
+
+def grants(question: OpenQuestion, text: str) -> bool:
+    return read_decision(text).approved if question.kind == "approval" else answer_of(question, text).allow
+
+
+def _name(id: str) -> str:
+    """The id as the journal spells it, with the number of an approval's gate."""
+    thread = thread_of_gate(id) or id
+    return plain(thread) + id.removeprefix(thread)

@@ -19,6 +19,15 @@ class Incoming(Model, frozen=True):
     has_files: bool = False
     message: str = ""
     """Its id. The ids of a channel's messages sort by time."""
+    answers: str | None = None
+    """The question whose button was pressed. The text is that button's."""
+
+
+class Choice(Model, frozen=True):
+    """A button under a question."""
+
+    label: str
+    text: str
 
 
 class Post(Model, frozen=True):
@@ -32,7 +41,8 @@ class Post(Model, frozen=True):
     is_last: bool = False
     """No later version of the card will come."""
     asks: str | None = None
-    """The question that it puts or, for an approval, the thread."""
+    """The question that it puts."""
+    choices: tuple[Choice, ...] = ()
     key: str = ""
     """What the channel can find its message by. The outbox sets it."""
 

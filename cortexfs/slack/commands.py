@@ -11,13 +11,12 @@ from cortexfs.runtime.api.questions import OpenQuestion, open_in
 from cortexfs.runtime.api.threads import list_agents, list_templates
 from cortexfs.runtime.operations import Nothing
 from cortexfs.sessions.events import RunOptions
-from cortexfs.sessions.questions import read_answer
-from cortexfs.slack.asking import answerable, asking, could_see
+from cortexfs.slack.asking import answer_of, asking, by_name, could_see, grants
 from cortexfs.slack.channel import Incoming
 from cortexfs.slack.memory import Memory, Topic, topic_key
 from cortexfs.slack.outbox import Outbox
+from cortexfs.text import shorten
 from cortexfs.threads.events import Metadata
-from cortexfs.tools.base import Answer, Question
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -30,9 +29,14 @@ HELP = """\
 Any other message goes to the default agent. Reply under it to go on."""
 
 UNSEEN = "That answers nothing: it came before the open question was shown here. Read that, and reply again."
+UNCLEAR = (
+    "Nothing was granted: there has been more than one question here. Use the button of the one you mean."
+)
+CLOSED = "That question is no longer open, so the button did nothing."
 
 ACTIVE = ("running", "waiting")
 SHOWN_STEPS = 20
+SHOWN_QUESTION = 200
 
 
 def workspace_folder(given: str | None) -> Path:
@@ -59,6 +63,8 @@ class Command:
         self._metadata = Metadata(self._channel, "slack")
 
     async def perform(self) -> str | None:
+        if self._incoming.answers:
+            return await self._press(self._incoming.answers)
         word, rest = _first_word(self._incoming.text)
         is_command = word[:1] == "!" and word[1:].isalpha()
         if self._incoming.overheard and not (self._topic or is_command):
@@ -104,7 +110,7 @@ class Command:
         if topic:
             view = await self._view(topic.thread)
             if waiting := self._questions(topic):
-                return await self._answer(topic, waiting)
+                return await self._reply(topic, waiting)
             if view.status in ACTIVE:
                 await runtime.reply(topic.thread, text)
                 return f"Passed on to {topic.thread}."
@@ -122,21 +128,28 @@ class Command:
         )
         return None
 
-    async def _answer(self, topic: Topic, waiting: dict[str, OpenQuestion]) -> str | None:
-        """The reply is for the question last shown above it, and that one takes a single reply."""
-        anchor, text, shown = self._incoming.anchor, self._incoming.text, self._memory.state.shown
-        key = topic_key(anchor.channel, anchor.message)
-        last = shown.get(key)
+    async def _press(self, name: str) -> str:
+        waiting = self._questions(self._topic) if self._topic else {}
+        if name not in waiting:
+            return CLOSED
+        question, text = waiting[name], self._incoming.text
+        await self._runtime.answer(question.id, answer_of(question, text))
+        return (
+            f"{'Granted' if grants(question, text) else 'Refused'}: {shorten(question.text, SHOWN_QUESTION)}"
+        )
+
+    async def _reply(self, topic: Topic, waiting: dict[str, OpenQuestion]) -> str | None:
+        """Typed words are for the question last shown above them. That is a guess, too weak for a grant."""
+        anchor, text = self._incoming.anchor, self._incoming.text
+        last = self._memory.state.shown.get(topic_key(anchor.channel, anchor.message))
         question = waiting.get(last.question) if last else None
         if not (last and question and could_see(self._incoming, last)):
             if not (last and question and last.message):
                 self._ask_again(waiting)
             return UNSEEN
-        del shown[key]
-        if question.kind == "approval":
-            await self._runtime.answer(question.id, Answer(text=text))
-        else:
-            await self._runtime.answer(question.id, read_answer(Question(question.kind, question.text), text))
+        if grants(question, text) and not last.is_first:
+            return UNCLEAR
+        await self._runtime.answer(question.id, answer_of(question, text))
         # Any question that is new by now gets its post from the run.
         others = waiting.keys() - {last.question}
         self._ask_again({id: each for id, each in self._questions(topic).items() if id in others})
@@ -144,7 +157,7 @@ class Command:
 
     def _questions(self, topic: Topic) -> dict[str, OpenQuestion]:
         with self._runtime.holding(topic.thread) as tree:
-            return answerable(open_in(tree))
+            return by_name(open_in(tree))
 
     def _ask_again(self, waiting: dict[str, OpenQuestion]) -> None:
         anchor = self._incoming.anchor

@@ -18,7 +18,8 @@ from cortexfs.sessions.events import ReplyAnchor
 from cortexfs.slack import markup
 from cortexfs.slack.channel import Incoming, Post, RejectedError, UnavailableError
 
-CANCEL = "cancel"
+CANCEL, ANSWER = "cancel", "answer:"
+"""The ids of our buttons. An answer's goes on with its text."""
 CONNECT_SECONDS = 30
 CHECK_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 60
@@ -68,7 +69,7 @@ class Slack:
         client = SocketModeClient(self._app_token, web_client=self._web, auto_reconnect_enabled=False)
         client.socket_mode_request_listeners.append(receive)
         try:
-            client.wss_uri = await client.issue_new_wss_url()
+            client.wss_uri = (await self._web.apps_connections_open(app_token=self._app_token))["url"]
             await asyncio.wait_for(client.connect(), CONNECT_SECONDS)  # type: ignore[no-untyped-call]
             _log.info("Connected to Slack.")
             await asyncio.sleep(CHECK_SECONDS)
@@ -81,8 +82,8 @@ class Slack:
         text = markup.escape(post.text)
         content: dict[str, Any] = {"channel": post.channel, "text": text, "mrkdwn": False}
         content |= {"parse": "none", "link_names": False}
-        if post.card:
-            content["blocks"] = _blocks(text, post.cancels)
+        if post.card or post.choices:
+            content["blocks"] = _blocks(text, post)
         with _translated():
             if replacing:
                 response = await self._web.chat_update(ts=replacing, **content)
@@ -126,15 +127,19 @@ def _metadata(post: Post) -> dict[str, Any]:
     return {"event_type": "cortexfs_post", "event_payload": {"key": post.key}}
 
 
-def _blocks(text: str, cancels: str | None) -> list[dict[str, Any]]:
+def _blocks(text: str, post: Post) -> list[dict[str, Any]]:
     def label(words: str) -> dict[str, Any]:
         return {"type": "plain_text", "text": words, "emoji": False}
 
-    blocks: list[dict[str, Any]] = [{"type": "section", "text": label(text)}]
-    if cancels:
-        button = {"type": "button", "action_id": CANCEL, "text": label("Cancel"), "value": cancels}
-        blocks.append({"type": "actions", "elements": [button]})
-    return blocks
+    def button(id: str, words: str, value: str | None) -> dict[str, Any]:
+        return {"type": "button", "action_id": id, "text": label(words), "value": value}
+
+    buttons = [button(ANSWER + choice.text, choice.label, post.asks) for choice in post.choices]
+    if post.cancels:
+        buttons.append(button(CANCEL, "Cancel", post.cancels))
+    # Without `expand`, Slack would fold away the end of a command that it asks to allow.
+    section = {"type": "section", "text": label(text), "expand": True}
+    return [section, {"type": "actions", "elements": buttons}] if buttons else [section]
 
 
 def _cause(error: Exception) -> str:
@@ -191,7 +196,7 @@ class _Click(msgspec.Struct):
 
 
 def read_request(kind: str, payload: dict[str, Any]) -> Incoming | None:
-    """None for all but a person's message or a click on our button. Edits and bots start nothing."""
+    """None for all but a person's message or a click on one of our buttons. Edits and bots start nothing."""
     try:
         if kind == "events_api" and payload.get("event", {}).get("type") in ("message", "app_mention"):
             return _said(msgspec.convert(payload, _Event))
@@ -221,8 +226,11 @@ def _said(event: _Event) -> Incoming | None:
 
 
 def _clicked(click: _Click) -> Incoming | None:
-    action = next((each for each in click.actions if each.action_id == CANCEL), None)
-    if action is None:
-        return None
     anchor = ReplyAnchor(click.channel.id, click.team.id, click.message.thread_ts or click.message.ts)
-    return Incoming(f"{anchor.channel}/{action.action_ts}", click.user.id, anchor, f"!cancel {action.value}")
+    for action in click.actions:
+        key, user = f"{anchor.channel}/{action.action_ts}", click.user.id
+        if action.action_id == CANCEL:
+            return Incoming(key, user, anchor, f"!cancel {action.value}")
+        if action.action_id.startswith(ANSWER) and action.value:
+            return Incoming(key, user, anchor, action.action_id.removeprefix(ANSWER), answers=action.value)
+    return None

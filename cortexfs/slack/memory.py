@@ -29,6 +29,8 @@ class Shown(Model, frozen=True):
     question: str
     message: str | None = None
     """None until it has been posted."""
+    is_first: bool = False
+    """No other question came before it there, so that a typed yes can mean nothing else."""
 
 
 class State(msgspec.Struct, rename="camel"):

@@ -42,7 +42,7 @@ class Outbox:
         else:
             waiting[earlier] = pieces[0]
         if post.asks:
-            self._show(post, Shown(post.asks))
+            self._show(post, post.asks)
         if len(waiting) > MAX_WAITING:
             _log.warning("Over %d posts wait for Slack, so the oldest are dropped.", MAX_WAITING)
             for dropped in waiting[:-MAX_WAITING]:
@@ -62,12 +62,14 @@ class Outbox:
             return [replace(post, text=texts[0], key=post.card)]
         if len(texts) > MAX_PIECES:
             texts[MAX_PIECES - 2 : -2] = [CUT]
-        return [replace(post, text=text, key=new_id("post")) for text in texts if text.strip()]
+        pieces = [replace(post, text=text, key=new_id("post")) for text in texts if text.strip()]
+        return [replace(piece, choices=()) for piece in pieces[:-1]] + pieces[-1:]
 
-    def _show(self, post: Post, question: Shown) -> None:
+    def _show(self, post: Post, question: str, message: str | None = None) -> None:
         shown, topic = self._state.shown, topic_key(post.channel, post.topic)
-        shown.pop(topic, None)
-        shown[topic] = question
+        earlier = shown.pop(topic, None)
+        is_first = earlier is None or (earlier.is_first and earlier.question == question)
+        shown[topic] = Shown(question, message, is_first)
         if len(shown) > MAX_WAITING:
             del shown[next(iter(shown))]
 
@@ -109,7 +111,7 @@ class Outbox:
         self._state.outbox[:] = [each for each in self._state.outbox if each is not post]
         self._state.unconfirmed.pop(post.key, None)
         if post.asks and not self.will_ask(post.channel, post.topic):
-            self._show(post, Shown(post.asks, message))
+            self._show(post, post.asks, message)
         self._memory.save()
 
     async def _post_once(self, post: Post) -> str:

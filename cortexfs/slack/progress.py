@@ -56,7 +56,7 @@ class Progress:
     def _waiting(self, event: Told) -> Iterator[Post]:
         if event["reason"] == "approval":
             text = "\n\n".join([*self._work.pop(event["threadId"], ()), event["text"]])
-            question = asking(self._anchor, event["threadId"], "approval", text)
+            question = asking(self._anchor, event["gate"], "approval", text)
         elif "questionId" in event:
             question = asking(
                 self._anchor, event["questionId"], event["kind"], event["text"], event.get("options", ())

@@ -58,8 +58,8 @@ class StandIn:
         """A `ts` for a message that is written now and delivered later."""
         return self._ts()
 
-    def click(self, message, *, user="U1"):
-        (button,) = message["blocks"][-1]["elements"]
+    def click(self, message, label="Cancel", *, user="U1"):
+        (button,) = (each for each in message["blocks"][-1]["elements"] if each["text"]["text"] == label)
         payload = {"type": "block_actions", "team": {"id": "T1"}, "user": {"id": user}}
         payload |= {"channel": {"id": message["channel"]}, "message": message}
         self._deliver("interactive", payload | {"actions": [button | {"action_ts": self._ts()}]})
@@ -70,7 +70,7 @@ class StandIn:
     def expect(self, topic, words, *, card=False):
         def found():
             fitting = (each for each in self.under(topic) if words in each["text"])
-            return next((each for each in fitting if ("blocks" in each) == card), None)
+            return next((each for each in fitting if _is_card(each) == card), None)
 
         try:
             return wait_until(found)
@@ -151,6 +151,10 @@ class StandIn:
             self.unconfirmed.popleft()()
             return web.Response(status=504)
         return web.json_response({"ok": True, "ts": message["ts"]})
+
+
+def _is_card(message):
+    return message["metadata"]["event_payload"]["key"].startswith("run_")
 
 
 def failure(error, status=200, **headers):

@@ -10,7 +10,7 @@ def gate(prompt):
 
 
 def questions(slack, topic):
-    return [each["text"] for each in slack.under(topic) if 'Reply "yes"' in each["text"]]
+    return [each for each in slack.under(topic) if "Answer with a button" in each["text"]]
 
 
 def test_a_second_yes_for_one_gate_does_not_pass_the_next(team, slack):
@@ -23,18 +23,23 @@ def test_a_second_yes_for_one_gate_does_not_pass_the_next(team, slack):
     )
     team.cortexfs.serve()
     topic = slack.say("!thread flow Write")
-    slack.expect(topic, "By the writer.\n\nEdit?")
+    first = slack.expect(topic, "By the writer.\n\nEdit?")
     slack.say("yes", under=topic)
     impatient = slack.moment()
-    slack.expect(topic, "By the editor.\n\nPublish?")
+    second = slack.expect(topic, "By the editor.\n\nPublish?")
     slack.say("yes", under=topic, ts=impatient)
     slack.expect(topic, "That answers nothing")
-    assert not team.heard["publisher"]
     slack.say("yes", under=topic)
+    slack.expect(topic, "Nothing was granted")
+    slack.click(second, "Approve", user="U2")
+    slack.click(first, "Approve")
+    slack.expect(topic, "no longer open")
+    assert not team.heard["publisher"]
+    slack.click(second, "Approve")
     slack.expect(topic, "By the publisher.")
 
 
-def test_with_two_requests_open_a_yes_allows_the_one_above_it(team, slack, tmp_path):
+def test_with_two_requests_open_a_button_allows_its_own_and_a_yes_neither(team, slack, tmp_path):
     team.agent("worker", "draft")
     for name in ("left", "right"):
         team.agent(name, write(tmp_path / name, "x"), "done")
@@ -42,14 +47,14 @@ def test_with_two_requests_open_a_yes_allows_the_one_above_it(team, slack, tmp_p
     team.cortexfs.serve()
     topic = slack.say("!thread flow Write")
     wait_until(lambda: len(questions(slack, topic)) == 2)
-    first, last = (text.split()[0] for text in questions(slack, topic))
+    first, last = questions(slack, topic)
     slack.expect(slack.say("!thread list", channel="C2"), "flow")
     slack.say("yes", under=topic)
-    wait_until(lambda: len(questions(slack, topic)) == 3)
-    assert questions(slack, topic)[2].startswith(first)
-    slack.say("no", under=topic)
+    slack.expect(topic, "Nothing was granted")
+    slack.click(first, "Allow")
+    slack.say("Not that one.", under=topic)
     slack.expect(topic, "completed", card=True)
-    assert [(tmp_path / name).exists() for name in (first, last)] == [False, True]
+    assert [(tmp_path / each["text"].split()[0]).exists() for each in (first, last)] == [True, False]
 
 
 def test_a_child_threads_gate_is_answered_under_its_parent(team, slack):

@@ -110,11 +110,11 @@ def test_a_template_reports_its_steps_and_takes_answers_and_one_more_agent(team,
     topic = slack.say("!thread flow Paint the shed")
     slack.expect(topic, "Which colour?")
     slack.say("green", under=topic)
-    slack.expect(topic, 'Reply "yes"')
-    slack.say("yes", under=topic, user="U2")
+    approval = slack.expect(topic, "button")
+    slack.click(approval, "Approve", user="U2")
     slack.expect(slack.say("!thread list", channel="C2"), "flow: waiting")
     assert not team.heard["judge"]
-    slack.say("yes", under=topic)
+    slack.click(approval, "Approve")
     slack.expect(topic, "Fine by me.")
     assert "green" in team.heard["worker"][-1].tool_results[0]
 
