@@ -11,7 +11,7 @@ import msgspec
 from cortexfs.backends.support import TITLES, command_of, is_observed, is_opencode, wire_of
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import ModelUnavailableError
-from cortexfs.providers.address import address_of
+from cortexfs.providers.address import address_of, seller_of
 from cortexfs.tools.processes import Finished, Processes
 
 LOGIN_VARIABLES = ("CLAUDE_CODE_OAUTH_TOKEN",)
@@ -51,8 +51,14 @@ def require_ready(profile: Profile) -> None:
             f"The profile {profile.name!r} runs {program}, which is not on PATH. {how}, or set the profile's "
             "command in config/profiles.json."
         )
-    if is_observed(profile):
-        address_of(msgspec.structs.replace(profile, api=wire_of(profile)))
+    if not is_observed(profile):
+        return
+    if profile.backend in ("pi", "acp") and not (profile.base_url or profile.api or seller_of(profile)):
+        raise ModelUnavailableError(
+            f"The profile {profile.name!r} does not say whom the key in {profile.api_key_env} is for. "
+            'Give it a baseUrl, or the provider "openai" or "anthropic".'
+        )
+    address_of(msgspec.structs.replace(profile, api=wire_of(profile)))
 
 
 def login_environment(profile: Profile) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cortexfs.config.definitions import Agent, PermissionRule
 from cortexfs.config.profiles import ApiName, Profile
+from cortexfs.providers.address import seller_of
 
 TITLES = {
     "claude": "Claude Code",
@@ -41,8 +42,11 @@ def is_observed(profile: Profile) -> bool:
 
 def wire_of(profile: Profile) -> ApiName:
     """The format in which a program that goes through the recorder talks to its provider."""
-    usual: ApiName = "anthropic" if profile.provider == "anthropic" else "openai-chat"
-    return _WIRES.get(profile.backend) or profile.api or usual
+    if wire := _WIRES.get(profile.backend) or profile.api:
+        return wire
+    if profile.base_url:
+        return "anthropic" if profile.provider == "anthropic" else "openai-chat"
+    return "anthropic" if seller_of(profile) == "anthropic" else "openai-responses"
 
 
 def needs_price_first(profile: Profile) -> bool:

@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from cortexfs.backends.programs.recorder import direct_variables, vendor_variables
+from cortexfs.cli.completion import profile_names
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo_json, note
 from cortexfs.cli.running import amount
@@ -32,7 +33,9 @@ SETTLE_SECONDS = 10
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
-@click.option("--profile", metavar="NAME", help="Whose provider and key to use.")
+@click.option(
+    "--profile", metavar="NAME", shell_complete=profile_names, help="Whose provider and key to use."
+)
 @click.option("--max-cost", type=amount, metavar="USD", help="Refuse further calls once this is spent.")
 @invoked
 def record(cli: Invocation, command: tuple[str, ...], profile: str | None, max_cost: Decimal | None) -> None:

@@ -64,7 +64,7 @@ def _reported(raw: RawUsage) -> Decimal | None:
     return cost + upstream if upstream else None
 
 
-def _tier(*tiers: object) -> tuple[str | None, Decimal | None]:
+def tier_pricing(*tiers: object) -> tuple[str | None, Decimal | None]:
     """Why list prices do not hold on a service tier, and the premium to guess with."""
     for tier in tiers:
         if tier not in _STANDARD:
@@ -96,7 +96,7 @@ def openai_usage(
     if apart > 0 and reasoning in (0, apart):
         output, reasoning, apart = output + apart, apart, 0
     fresh = prompt - read - written - heard
-    doubt, premium = _tier(tier)
+    doubt, premium = tier_pricing(tier)
     if inputs and _count(_field(inputs, "cache_write_tokens_details"), "ttl_12h_tokens"):
         doubt, premium = "the 12-hour cache has prices of its own", _USUAL_PREMIUM
     elif heard and (read or written):
@@ -110,7 +110,7 @@ def openai_usage(
 def anthropic_usage(raw: RawUsage) -> Usage:
     """The counts at the top leave out the work of a compaction on the server, and of other models."""
     tokens = _anthropic_tokens(raw)
-    doubt, premium = _tier(raw.get("service_tier"), raw.get("speed"))
+    doubt, premium = tier_pricing(raw.get("service_tier"), raw.get("speed"))
     iterations = raw.get("iterations")
     for step in iterations if isinstance(iterations, list) else ():
         kind = _field(step, "type")

@@ -10,20 +10,22 @@ from pathlib import Path
 from cortexfs.backends.base import Turn
 from cortexfs.backends.checkup import require_ready
 from cortexfs.backends.port import Port
-from cortexfs.backends.programs.acp import Acp
-from cortexfs.backends.programs.briefing import is_reply
-from cortexfs.backends.programs.claude import Claude
-from cortexfs.backends.programs.codex import Codex
-from cortexfs.backends.programs.desk import Desk, close_open_calls
-from cortexfs.backends.programs.driver import SERVER, Driver, SessionGoneError, Setup
-from cortexfs.backends.programs.errands import Errands
+from cortexfs.backends.programs.background import Background
+from cortexfs.backends.programs.calls import ToolCalls, close_open_calls
+from cortexfs.backends.programs.draft import Draft
+from cortexfs.backends.programs.drivers.acp import Acp
+from cortexfs.backends.programs.drivers.base import Driver, SessionGoneError, Setup
+from cortexfs.backends.programs.drivers.claude.driver import Claude
+from cortexfs.backends.programs.drivers.codex import Codex
+from cortexfs.backends.programs.drivers.opencode import Opencode
+from cortexfs.backends.programs.drivers.pi.driver import Pi
 from cortexfs.backends.programs.events import ProgramLinked, ProgramSessions
 from cortexfs.backends.programs.meter import Meter
-from cortexfs.backends.programs.opencode import Opencode
-from cortexfs.backends.programs.pi import Pi
+from cortexfs.backends.programs.prompt import is_reply
 from cortexfs.backends.programs.recorder import Recorder
-from cortexfs.backends.programs.sitting import Sitting
-from cortexfs.backends.programs.watch import Watch
+from cortexfs.backends.programs.run import ProgramRun
+from cortexfs.backends.programs.supervisor import Supervisor
+from cortexfs.backends.programs.tool_endpoint import ToolEndpoint
 from cortexfs.backends.support import command_of, is_observed, is_opencode, problems
 from cortexfs.config.definitions import Agent, PermissionRule
 from cortexfs.config.profiles import Profile
@@ -60,32 +62,32 @@ class ProgramBackend:
         turn.take_mail()
         link = turn.log.tree.state(ProgramSessions).links.get((turn.log.session, self._place(turn.profile)))
         try:
-            return await self._sit(turn, link)
+            return await self._run_program(turn, link)
         except SessionGoneError:
-            return await self._sit(turn, None)
+            return await self._run_program(turn, None)
 
     async def close(self) -> None:
         await self._http.close()
 
-    async def _sit(self, turn: Turn, link: ProgramLinked | None) -> str:
-        driver, errands = _driver_for(turn.profile), Errands()
-        desk, watch = Desk(turn, self._processes, errands), Watch(turn, self._catalog, errands)
-        await desk.toolbox.open()
+    async def _run_program(self, turn: Turn, link: ProgramLinked | None) -> str:
+        driver, background, draft = _driver_for(turn.profile), Background(), Draft()
+        calls = ToolCalls(turn, self._processes, background, draft)
+        supervisor = Supervisor(turn, self._catalog, background)
+        await calls.toolbox.open()
         async with AsyncExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            meter = Meter(turn.log, turn.profile, self._catalog)
-            setup = Setup(turn, desk, meter, errands, self._catalog, scratch, link.handle if link else None)
+            meter, resume = Meter(turn.log, turn.profile, self._catalog), link.handle if link else None
+            setup = Setup(turn, calls, draft, meter, background, self._catalog, scratch, resume)
             if is_observed(turn.profile):
-                recorder = Recorder(turn.log, turn.profile, self._http, self._catalog, watch)
+                recorder = Recorder(turn.log, turn.profile, self._http, self._catalog, supervisor)
                 stack.push_async_callback(recorder.close)
                 setup = replace(setup, recorder=await stack.enter_async_context(self._port.mount(recorder)))
-            if tools := desk.served(driver.native(turn)):
-                from cortexfs.backends.programs.mcp import serving, tool_server
-
-                server = serving(self._port, tool_server(SERVER, tools, desk.run))
-                setup = replace(setup, tools=await stack.enter_async_context(server))
+            server = ToolEndpoint(calls.served(driver.native(turn)), calls.run)
+            stack.push_async_callback(server.close)
+            if server.tools:
+                setup = replace(setup, tools=await stack.enter_async_context(self._port.mount(server)))
             place, seen = self._place(turn.profile), link.seen if link else 0
-            return await Sitting(driver(setup), self._processes, watch, place, seen).run()
+            return await ProgramRun(driver(setup), self._processes, supervisor, place, seen).run(server.start)
 
     def _place(self, profile: Profile) -> str:
         account = "key" if is_observed(profile) else "login"

@@ -10,7 +10,7 @@ from cortexfs.backends.programs.events import ProgramReported, ProgramSessions, 
 from cortexfs.config.profiles import Profile
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.prices import NOT_SERVED, cost_of, guess_cost, guess_tokens
-from cortexfs.providers.usage import Usage
+from cortexfs.providers.usage import Usage, tier_pricing
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted, Billing, Cost, Tokens
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_id
@@ -53,6 +53,8 @@ class Meter:
         self.model = profile.model or ""
         self.billing: Billing = "api"
         """Counted as billed money until the program says that a subscription pays."""
+        self.tier: str | None = None
+        """The service tier, if the program says that it uses one."""
         self.states_cost = False
         """Whether the program is known to report money, and not only tokens."""
         self._log = log
@@ -123,5 +125,7 @@ class Meter:
             if self.billing == "subscription":
                 return Cost(subscription_equivalent=spend.usd, basis=basis)
             return Cost(reported=spend.usd, basis=basis)
-        rates = self._catalog.rates(self._profile, self.model)
-        return cost_of(Usage({}, spend.tokens), rates, guess_tokens(0), self.billing)
+        rates, (doubt, premium) = self._catalog.rates(self._profile, self.model), tier_pricing(self.tier)
+        return cost_of(
+            Usage({}, spend.tokens, doubt=doubt, premium=premium), rates, guess_tokens(0), self.billing
+        )

@@ -111,13 +111,8 @@ class Recorder:
     def __init__(
         self, log: SessionLog, profile: Profile, http: Http, catalog: Catalog, watcher: Watcher
     ) -> None:
-        self._log, self._profile, self._http, self._catalog, self._watcher = (
-            log,
-            profile,
-            http,
-            catalog,
-            watcher,
-        )
+        self._log, self._profile, self._watcher = log, profile, watcher
+        self._http, self._catalog = http, catalog
         address = address_of(msgspec.structs.replace(profile, api=wire_of(profile)))
         self._key = address.key
         parts = urlsplit(address.url)

@@ -17,18 +17,22 @@ _UNSIGNED: Json = {"google": {"thought_signature": "skip_thought_signature_valid
 
 
 def fields(profile: Profile, system: str, max_output_tokens: int | None) -> Json:
-    url, model = profile.base_url or "api.openai.com", profile.model or ""
-    at_openai = "openai." in url or model.startswith(_OPENAI_MODELS)
     body: Json = {
         "model": profile.model,
         "stream": True,
         "stream_options": {"include_usage": True},
-        "max_completion_tokens" if at_openai else "max_tokens": max_output_tokens,
+        output_limit_field(profile): max_output_tokens,
         "reasoning_effort": effort(profile),
     }
-    if profile.thinking == "off" and "api.deepseek.com" in url:
+    if profile.thinking == "off" and "api.deepseek.com" in (profile.base_url or ""):
         body |= {"reasoning_effort": None, "thinking": {"type": "disabled"}}
     return body | router_caching(profile)
+
+
+def output_limit_field(profile: Profile) -> str:
+    at_openai = profile.base_url is None or "openai." in profile.base_url
+    is_openais = at_openai or (profile.model or "").startswith(_OPENAI_MODELS)
+    return "max_completion_tokens" if is_openais else "max_tokens"
 
 
 def opening(system: str) -> list[Json]:

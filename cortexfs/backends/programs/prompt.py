@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from cortexfs.providers.attachments import PDF, Content, Media
 from cortexfs.record.messages import AssistantMessage, Attachment, Message, UserMessage
-from cortexfs.tools.toolbox import shorten
+from cortexfs.text import shorten
 
 LONGEST_RECAP = 300_000
 """Characters, which is about a third of a small context window. The middle of a longer recap is left out."""
@@ -33,7 +33,7 @@ class Prompt:
         return f"Message:\n{self.text}" if self.text.lstrip().startswith("/") else self.text
 
 
-def brief(history: Sequence[Message], seen: int, show: Callable[[Attachment], Content]) -> Prompt:
+def catch_up(history: Sequence[Message], seen: int, show: Callable[[Attachment], Content]) -> Prompt:
     """What to send to a program that knows the first `seen` messages."""
     unseen = history[seen:]
     new = sum(1 for _ in takewhile(lambda message: isinstance(message, UserMessage), reversed(unseen)))

@@ -9,9 +9,8 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from cortexfs.backends.base import Turn
-from cortexfs.backends.programs.briefing import Prompt
-from cortexfs.backends.programs.channel import Json
-from cortexfs.backends.programs.driver import (
+from cortexfs.backends.port import Address
+from cortexfs.backends.programs.drivers.base import (
     SERVER,
     TOOL_SECONDS,
     USUAL_OUTPUT,
@@ -22,18 +21,20 @@ from cortexfs.backends.programs.driver import (
     Setup,
     options,
     text_of,
-    worded_fault,
 )
+from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.backends.programs.events import Spend
+from cortexfs.backends.programs.faults import CUT_SHORT, worded_fault
 from cortexfs.backends.programs.meter import dollars
 from cortexfs.backends.programs.paths import readings
-from cortexfs.backends.programs.watch import CUT_SHORT
+from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.backends.support import wire_of
 from cortexfs.errors import ModelUnavailableError
+from cortexfs.providers.chat.request import output_limit_field
 from cortexfs.providers.faults import Fault
 from cortexfs.record.attempts import Tokens
 from cortexfs.tools.base import Access, ToolResult
-from cortexfs.tools.shell_tools import BASH
+from cortexfs.tools.standard.shell import BASH
 
 _APIS = {
     "openai-chat": "openai-completions",
@@ -50,7 +51,7 @@ class Pi(Driver):
         self._settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._guarded = False
         self._fault: Fault | None = None
-        self._calls: dict[str, Json] = {}
+        self._pending: dict[str, Json] = {}
 
     @staticmethod
     def native(turn: Turn) -> Collection[str]:
@@ -58,15 +59,15 @@ class Pi(Driver):
 
     def launch(self) -> Launch:
         agent, recorder, appended = self.turn.agent, self.setup.recorder, self.instructions(files=True)
-        tools = [name for name, ours in _OUR_NAMES.items() if ours in self.desk.granted]
+        tools = [name for name, ours in _OUR_NAMES.items() if ours in self.tool_calls.granted]
         arguments = [
             *("--mode", "rpc", "--no-approve", "--no-prompt-templates", "--no-context-files"),
             *(word for folder in self.plugin_folders() for word in ("--skill", str(folder))),
             *options(
-                extension=Path(__file__).with_name("pi_extension.js"),
+                extension=Path(__file__).with_name("extension.js"),
                 tools=",".join([*tools, f"mcp__{SERVER}__*"]),
                 provider=SERVER if recorder else self.profile.model and self.profile.provider,
-                model=self.profile.model,
+                model=self.provider_model if recorder else self.profile.model,
                 thinking=self.profile.thinking,
                 system_prompt=agent.system_prompt and self.write("system.md", agent.system_prompt),
                 append_system_prompt=appended and self.write("appended.md", appended),
@@ -115,13 +116,13 @@ class Pi(Driver):
                 self._take_reply(reply)
             case {"type": "compaction_end", "result": {"usage": usage}}:
                 self._charge(usage)
-            case {"type": "tool_execution_end", "toolCallId": id} if call := self._calls.pop(id, None):
+            case {"type": "tool_execution_end", "toolCallId": id} if call := self._pending.pop(id, None):
                 result = ToolResult(text_of(message["result"].get("content")), message["isError"])
-                await self.desk.finished(id, _our_name(call), call["arguments"], result)
+                await self.tool_calls.finished(id, _our_name(call), call["arguments"], result)
             case {"type": "extension_ui_request", "statusKey": "cortexfs", "statusText": billing}:
                 self._guarded, self.setup.meter.billing = True, billing
             case {"type": "extension_ui_request", "method": method} if method in _DIALOGS:
-                self.setup.errands.spawn(self._respond(message))
+                self.setup.background.spawn(self._respond(message))
             case {"type": "agent_settled"} if not self._settled.done():
                 self._settled.set_result(None)
 
@@ -137,11 +138,11 @@ class Pi(Driver):
         for block in reply["content"]:
             match block:
                 case {"type": "text", "text": text}:
-                    self.desk.say(text, reply.get("timestamp"))
+                    self.draft.say(text, reply.get("timestamp"))
                 case {"type": "thinking", "thinking": text}:
-                    self.desk.think(text)
+                    self.draft.think(text)
                 case {"type": "toolCall", "id": id, "name": name} if not name.startswith(f"mcp__{SERVER}__"):
-                    self._calls[id] = block
+                    self._pending[id] = block
 
     def _charge(self, usage: Json) -> None:
         counts = [
@@ -161,7 +162,7 @@ class Pi(Driver):
         self.channel.send({"type": "extension_ui_response", "id": request["id"], **answer})
 
     async def _run(self, call: Json) -> Json:
-        result = await self.desk.run("Bash", call["input"], call["id"])
+        result = await self.tool_calls.run("Bash", call["input"], call["id"])
         return {"text": result.text, "isError": result.is_error}
 
     async def _permit(self, call: Json) -> Json:
@@ -172,7 +173,7 @@ class Pi(Driver):
             path = str(call["input"].get("path", "")).removeprefix("@")
             path = unquote(urlsplit(path).path) if path.startswith("file://") else path
             access = Access("read" if name == "Read" else "write", path)
-        refusal = await self.desk.permit(call["id"], name, call["input"], [access])
+        refusal = await self.tool_calls.permit(call["id"], name, call["input"], [access])
         if not refusal and name == "Read":
             # For a file that is not there, PI would try other spellings, which nobody has judged.
             places = readings(access.target, self.turn.site.directory)
@@ -197,24 +198,33 @@ class Pi(Driver):
                 "timeout": TOOL_SECONDS,
             }
         if recorder := self.setup.recorder:
-            wire = wire_of(self.profile)
-            model = {
-                "id": self.profile.model,
-                "name": self.profile.model,
-                "reasoning": bool(self.profile.thinking),
-                "input": ["text", "image"],
-                "cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0),
-                "contextWindow": self.context_window,
-                "maxTokens": self.output_limit or USUAL_OUTPUT,
-            }
-            url = recorder.url if wire == "anthropic" else f"{recorder.url}/v1"
-            setup["provider"] = {
-                "baseUrl": url,
-                "apiKey": recorder.token,
-                "api": _APIS[wire],
-                "models": [model],
-            }
+            setup |= self._recorded_model(recorder)
         return setup
+
+    def _recorded_model(self, recorder: Address) -> Json:
+        """PI picks a request's fields by the provider's address, which the recorder hides from it.
+
+        So the extension looks the model up in PI's own catalog. `assumed` serves where it is not listed.
+        """
+        wire, model = wire_of(self.profile), self.provider_model
+        assumed: Json = {
+            "name": model,
+            "reasoning": bool(self.profile.thinking),
+            "input": ["text", "image"],
+            "contextWindow": self.context_window,
+            "maxTokens": USUAL_OUTPUT,
+        }
+        if wire == "openai-chat":
+            field = output_limit_field(self.profile)
+            assumed["compat"] = {"supportsStore": False, "maxTokensField": field}
+        chosen = {"id": model, "contextWindow": self.profile.context_window, "maxTokens": self.output_limit}
+        url = recorder.url if wire == "anthropic" else f"{recorder.url}/v1"
+        return {
+            "provider": {"baseUrl": url, "apiKey": recorder.token, "api": _APIS[wire]},
+            "host": urlsplit(self.profile.base_url or "").hostname,
+            "assumed": assumed,
+            "chosen": {name: value for name, value in chosen.items() if value},
+        }
 
 
 def _message(prompt: Prompt) -> Json:

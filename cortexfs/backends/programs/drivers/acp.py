@@ -5,9 +5,7 @@ import re
 from collections.abc import Collection
 
 from cortexfs.backends.base import Turn
-from cortexfs.backends.programs.briefing import Prompt
-from cortexfs.backends.programs.channel import Json
-from cortexfs.backends.programs.driver import (
+from cortexfs.backends.programs.drivers.base import (
     SERVER,
     Launch,
     RefusedError,
@@ -15,10 +13,12 @@ from cortexfs.backends.programs.driver import (
     SessionGoneError,
     Setup,
     text_of,
-    worded_fault,
 )
+from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.backends.programs.events import Spend
+from cortexfs.backends.programs.faults import worded_fault
 from cortexfs.backends.programs.meter import dollars
+from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.backends.programs.recorder import vendor_variables
 from cortexfs.errors import ModelUnavailableError
 from cortexfs.providers.faults import Fault
@@ -39,7 +39,7 @@ class Acp(RpcDriver):
         self._abilities: Json = {}
         self._prompted = False
         """Until then, updates only replay the session that is being loaded."""
-        self._calls: dict[str, Json] = {}
+        self._pending: dict[str, Json] = {}
         self._total = Spend()
 
     @staticmethod
@@ -107,9 +107,9 @@ class Acp(RpcDriver):
         match update := params["update"]:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": text}}:
                 self.turn.log.stream(text)
-                self.desk.say(text, update.get("messageId"))
+                self.draft.say(text, update.get("messageId"))
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": text}}:
-                self.desk.think(text)
+                self.draft.think(text)
             case {"sessionUpdate": "tool_call" | "tool_call_update"}:
                 await self._take_call(self._merge(update))
             case {"sessionUpdate": "usage_update"}:
@@ -120,7 +120,7 @@ class Acp(RpcDriver):
             return None
         call = self._merge(params["toolCall"])
         name, accesses = self._judged_as(call)
-        allowed = _is_ours(call) or not await self.desk.permit(
+        allowed = _is_ours(call) or not await self.tool_calls.permit(
             call["toolCallId"], name, _arguments(call), accesses
         )
         wanted = "allow_once" if allowed else "reject_once"
@@ -161,17 +161,17 @@ class Acp(RpcDriver):
 
     def _merge(self, update: Json) -> Json:
         """An update carries only the fields that changed."""
-        call = self._calls.setdefault(update["toolCallId"], {"firstTitle": update.get("title")})
+        call = self._pending.setdefault(update["toolCallId"], {"firstTitle": update.get("title")})
         call |= {name: value for name, value in update.items() if value is not None}
         return call
 
     async def _take_call(self, call: Json) -> None:
         if call.get("status") in ("completed", "failed"):
-            del self._calls[call["toolCallId"]]
+            del self._pending[call["toolCallId"]]
             if not _is_ours(call):
                 text = text_of([each.get("content") or {} for each in call.get("content", ())])
                 result = ToolResult(text, is_error=call["status"] == "failed")
-                await self.desk.finished(
+                await self.tool_calls.finished(
                     call["toolCallId"], self._judged_as(call)[0], _arguments(call), result
                 )
 

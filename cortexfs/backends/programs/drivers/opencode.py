@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from cortexfs.backends.base import Turn
-from cortexfs.backends.programs.acp import Acp
-from cortexfs.backends.programs.channel import Json
-from cortexfs.backends.programs.driver import SERVER, TOOL_SECONDS, USUAL_OUTPUT, Launch
+from cortexfs.backends.programs.drivers.acp import Acp
+from cortexfs.backends.programs.drivers.base import SERVER, TOOL_SECONDS, USUAL_OUTPUT, Launch
+from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.backends.support import wire_of
 from cortexfs.errors import CortexError
 
@@ -52,7 +52,7 @@ class Opencode(Acp):
         """The configuration has chosen it."""
 
     def _config(self) -> Json:
-        edits = {"Write", "Edit"} <= self.desk.granted & set(self.native(self.turn))
+        edits = {"Write", "Edit"} <= self.tool_calls.granted & set(self.native(self.turn))
         permission = {
             "*": "deny",
             "edit": "ask" if edits else "deny",
@@ -78,6 +78,7 @@ class Opencode(Acp):
         model, recorder = self.profile.model, self.setup.recorder
         if recorder is None:
             return {"model": "/".join(filter(None, [self.profile.provider, model]))} if model else {}
+        model = self.provider_model
         limit = {"context": self.context_window, "output": self.output_limit or USUAL_OUTPUT}
         provider = {
             "npm": _PACKAGES[wire_of(self.profile)],

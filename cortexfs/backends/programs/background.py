@@ -11,7 +11,7 @@ class TurnOver(Exception):
     """A tool ended the turn, and the model went on regardless."""
 
 
-class Errands:
+class Background:
     def __init__(self) -> None:
         self.halted: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[Any]] = set()

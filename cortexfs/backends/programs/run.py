@@ -1,22 +1,24 @@
 """One run of an agent program, from its start to the end of its turn."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
-from cortexfs.backends.programs.briefing import brief, prompt_of
-from cortexfs.backends.programs.channel import Channel
-from cortexfs.backends.programs.desk import close_open_calls
-from cortexfs.backends.programs.driver import Driver, Steerable
-from cortexfs.backends.programs.errands import TurnOver
+from cortexfs.backends.programs.background import TurnOver
+from cortexfs.backends.programs.calls import close_open_calls
+from cortexfs.backends.programs.drivers.base import Driver, Steerable
+from cortexfs.backends.programs.drivers.channel import Channel
 from cortexfs.backends.programs.events import ProgramLinked, ProgramStarted
+from cortexfs.backends.programs.faults import error_for
 from cortexfs.backends.programs.meter import Status
+from cortexfs.backends.programs.prompt import catch_up, prompt_of
 from cortexfs.backends.programs.recorder import direct_variables
-from cortexfs.backends.programs.watch import Watch, error_for
+from cortexfs.backends.programs.supervisor import Supervisor
 from cortexfs.backends.support import TITLES, command_of
 from cortexfs.providers.attachments import Content, shown
 from cortexfs.providers.faults import Fault
 from cortexfs.record.ids import new_id
-from cortexfs.record.messages import Attachment
+from cortexfs.record.messages import AssistantMessage, Attachment
 from cortexfs.tools.capture import Capture
 from cortexfs.tools.processes import Child, Processes
 
@@ -25,24 +27,22 @@ GRACE_SECONDS = 3
 """How long a program gets to end its turn when asked, and then to save its session and exit."""
 
 
-class Sitting:
-    def __init__(self, driver: Driver, processes: Processes, watch: Watch, place: str, seen: int) -> None:
-        self._driver, self._processes, self._watch, self._place, self._seen = (
-            driver,
-            processes,
-            watch,
-            place,
-            seen,
-        )
-        self._turn, self._errands, self._meter = driver.turn, driver.setup.errands, driver.setup.meter
+class ProgramRun:
+    def __init__(
+        self, driver: Driver, processes: Processes, supervisor: Supervisor, place: str, seen: int
+    ) -> None:
+        self._driver, self._processes, self._supervisor = driver, processes, supervisor
+        self._place, self._seen = place, seen
+        self._turn, self._background, self._meter = driver.turn, driver.setup.background, driver.setup.meter
         self._log = driver.turn.log
         self._observed = driver.setup.recorder is not None
         self._talk: asyncio.Task[Fault | None] | None = None
         self._steered_at: int | None = None
         self._length = len(self._log.history())
-        driver.desk.before_next_call = self._before_next_call
+        driver.tool_calls.before_next_call = self._before_next_call
 
-    async def run(self) -> str:
+    async def run(self, meanwhile: Callable[[], None]) -> str:
+        """`meanwhile` is what we have to get ready, which is done while the program starts."""
         driver, log, backend = self._driver, self._log, self._turn.profile.backend
         started = ProgramStarted(
             new_id("prog"), log.session, log.run, backend, self._observed, driver.setup.resume
@@ -53,7 +53,7 @@ class Sitting:
         listening = asyncio.create_task(self._listen())
         status: Status = "cancelled"
         try:
-            reply = await self._converse()
+            reply = await self._converse(meanwhile)
             status = "ok"
         except Exception:
             status = "failed"
@@ -64,7 +64,7 @@ class Sitting:
             finally:
                 code = await child.stop()
                 await listening
-                await self._errands.close()
+                await self._background.close()
                 capture.finish(code)
                 self._settle(status)
         return reply
@@ -93,15 +93,17 @@ class Sitting:
         try:
             await self._driver.channel.listen(self._driver.hear, self._driver.is_chunk)
         except Exception as error:  # noqa: BLE001 - The turn raises it.
-            self._errands.halt(error)
+            self._background.halt(error)
 
-    async def _converse(self) -> str:
-        opening = self._errands.spawn(self._driver.open())
+    async def _converse(self, meanwhile: Callable[[], None]) -> str:
+        opening = self._background.spawn(self._driver.open())
+        await asyncio.sleep(0)  # The program gets its first message before we keep the loop busy.
+        meanwhile()
         if not await self._unless_halted(opening, START_SECONDS):
             raise error_for(
                 self._turn.profile, Fault("unavailable", f"it did not start in {START_SECONDS} seconds")
             )
-        prompt = brief(self._log.history(), self._seen, self._show)
+        prompt = catch_up(self._log.history(), self._seen, self._show)
         if not self._observed:
             if self._turn.capped:
                 self._meter.require_price()
@@ -110,17 +112,19 @@ class Sitting:
         self._talk = asyncio.create_task(self._driver.converse(prompt))
         try:
             await self._unless_halted(self._talk, None)
-            if fault := self._watch.explain(self._talk.result()):
+            if fault := self._supervisor.explain(self._talk.result()):
                 raise error_for(self._turn.profile, fault)
-        except (TurnOver, *self._watch.MODEL_ERRORS):
+        except (TurnOver, *self._supervisor.MODEL_ERRORS):
             if not self._turn.is_over():
                 raise
-        await self._errands.close()
+        await self._background.close()
         close_open_calls(self._log)
-        return self._driver.desk.reply()
+        reply = AssistantMessage(self._driver.draft.take())
+        self._log.add(reply)
+        return self._log.tree.secrets.mask(reply.text)
 
     async def _unless_halted(self, task: asyncio.Task[Any], seconds: float | None) -> bool:
-        halted = self._errands.halted
+        halted = self._background.halted
         either: list[asyncio.Future[Any]] = [task, halted]
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if halted.done():
@@ -131,10 +135,10 @@ class Sitting:
 
     async def _wind_down(self, child: Child) -> None:
         """Let the program report what it spent and save its session, so that it can go on from there."""
-        self._errands.halt(TurnOver())
+        self._background.halt(TurnOver())
         if self._talk and not self._talk.done():
             self._driver.interrupt()
-        await self._errands.close()
+        await self._background.close()
         if self._talk and (await asyncio.wait([self._talk], timeout=GRACE_SECONDS))[0]:
             child.stdin.close()
             await asyncio.wait([child.ended], timeout=GRACE_SECONDS)
@@ -146,7 +150,7 @@ class Sitting:
             return
         # A task that is done cannot be cancelled.
         complete = not talk.cancel() and talk.exception() is None
-        if self._observed and status == "ok" and not self._watch.attempts:
+        if self._observed and status == "ok" and not self._supervisor.attempts:
             self._meter.open(0)  # The program took its own way to a model.
         close_open_calls(log)
         length = len(log.history())

@@ -3,42 +3,29 @@
 import msgspec
 
 from cortexfs.backends.base import Turn
-from cortexfs.backends.programs.errands import Errands
-from cortexfs.backends.support import TITLES
-from cortexfs.config.profiles import Profile
+from cortexfs.backends.programs.background import Background
+from cortexfs.backends.programs.faults import CUT_SHORT, error_for
 from cortexfs.errors import CortexError, CostLimitError, LimitReachedError, ModelUnavailableError
 from cortexfs.providers.attempt import Call, Outcome
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.faults import Fault
 
-CUT_SHORT = Fault("rejected", "the reply was cut off at the output limit")
 _UNFINISHED = {"length": CUT_SHORT, "refusal": Fault("rejected", "the provider refused to finish the reply")}
 
 
-def error_for(profile: Profile, fault: Fault) -> CortexError:
-    message = f"The profile {profile.name!r} ({TITLES[profile.backend]}) failed: {fault.message}"
-    if fault.message.startswith("HTTP 401") and profile.api_key_env:
-        message += f" Check the key in {profile.api_key_env}."
-    if fault.kind == "limit":
-        return LimitReachedError(message, fault.retry_after)
-    return (
-        ModelUnavailableError(message) if fault.kind in ("unavailable", "transient") else CortexError(message)
-    )
-
-
-class Watch:
+class Supervisor:
     MODEL_ERRORS = (CostLimitError, LimitReachedError, ModelUnavailableError)
     """Why a further call may fail without undoing a turn that a tool has already ended."""
 
-    def __init__(self, turn: Turn, catalog: Catalog, errands: Errands) -> None:
+    def __init__(self, turn: Turn, catalog: Catalog, background: Background) -> None:
         self.attempts = 0
-        self._turn, self._catalog, self._errands = turn, catalog, errands
+        self._turn, self._catalog, self._background = turn, catalog, background
         self._fault: Fault | None = None
         self._failures = 0
         self._unfinished: Fault | None = None
 
     def admit(self, call: Call) -> None:
-        if self._errands.halted.done():
+        if self._background.halted.done():
             raise CortexError("The turn is over.")
         self._turn.check_budget()
         if self._turn.capped:
@@ -57,10 +44,10 @@ class Watch:
             return
         hopeless = fault.kind == "limit" or outcome.event.http_status in (401, 402)
         if hopeless or self._failures > self._turn.profile.max_retries:
-            self._errands.halt(error_for(self._turn.profile, fault))
+            self._background.halt(error_for(self._turn.profile, fault))
 
     def failed(self, error: CortexError) -> None:
-        self._errands.halt(error)
+        self._background.halt(error)
 
     def explain(self, reported: Fault | None) -> Fault | None:
         """Why the turn failed, if it did. A program may take a reply that broke off for a finished one."""

@@ -1,18 +1,19 @@
-"""Where a program's words and tool calls enter the session's history, each call through the same gate."""
+"""A program's tool calls: each passes the same gate as those of our loop, and enters the history."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
 
 from cortexfs.backends.base import Turn
-from cortexfs.backends.programs.errands import Errands, TurnOver
+from cortexfs.backends.programs.background import Background, TurnOver
+from cortexfs.backends.programs.draft import Draft
 from cortexfs.backends.programs.paths import with_readings
 from cortexfs.errors import CostLimitError
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
-from cortexfs.record.messages import AssistantMessage, Reasoning, Text, ToolCall, ToolMessage
+from cortexfs.record.messages import AssistantMessage, ToolCall, ToolMessage
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.processes import Processes
@@ -20,17 +21,18 @@ from cortexfs.tools.toolbox import INTERRUPTED, Toolbox
 
 NOT_RUN = "This call was not run: the turn ended first."
 
+RunTool = Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
 
-class Desk:
-    def __init__(self, turn: Turn, processes: Processes, errands: Errands) -> None:
+
+class ToolCalls:
+    def __init__(self, turn: Turn, processes: Processes, background: Background, draft: Draft) -> None:
         self.toolbox = turn.toolbox.for_program(standard=True)
         self.before_next_call: Callable[[], None] = lambda: None
         """Called while the program waits for us, and so is sure to call its model again."""
         self._turn = turn
         self._processes = processes
-        self._errands = errands
-        self._parts: list[Text | Reasoning] = []
-        self._message: object = None
+        self._background = background
+        self._draft = draft
         self._known: set[str] = set()
         self._running: dict[str, tuple[asyncio.Future[ToolResult], asyncio.Task[ToolResult]]] = {}
 
@@ -42,28 +44,12 @@ class Desk:
     def served(self, native: Collection[str]) -> list[Tool[Any]]:
         return [tool for tool in self.toolbox.visible if tool.name not in native]
 
-    def say(self, text: str, message: object = None) -> None:
-        """Hold text until a call or the turn's end. A later `message` makes an earlier one a mere thought."""
-        if message != self._message:
-            self._parts = [Reasoning(part.text) for part in self._parts]
-            self._message = message
-        self._hold(Text(text))
-
-    def think(self, text: str) -> None:
-        self._hold(Reasoning(text))
-
-    def reply(self) -> str:
-        """Record what is held as the final reply."""
-        message = AssistantMessage(self._take_parts())
-        self._turn.log.add(message)
-        return self._turn.log.tree.secrets.mask(message.text)
-
     async def run(self, name: str, arguments: object, id: str | None = None) -> ToolResult:
         """Run one of our tools for the program."""
         call = self._announce(id or new_id("call"), name, arguments)
         if call is None:
             return ToolResult(NOT_RUN, is_error=True)
-        task = self._errands.spawn(self.toolbox.call(call))
+        task = self._background.spawn(self.toolbox.call(call))
         await asyncio.wait([task])
         self._prepare_next_call()
         return _outcome(task)
@@ -86,7 +72,7 @@ class Desk:
         read_only = bool(accesses) and all(access.kind == "read" for access in accesses)
         reach = with_readings(accesses, self._turn.site.directory)
         tool = Tool(name, "", dict, leave_to_program, lambda _: reach, read_only)
-        task = self._errands.spawn(self._toolbox_of(tool).call(call))
+        task = self._background.spawn(self._toolbox_of(tool).call(call))
         await asyncio.wait([allowed, task], return_when=asyncio.FIRST_COMPLETED)
         self._prepare_next_call()
         if not allowed.done():
@@ -108,8 +94,8 @@ class Desk:
 
     def _announce(self, id: str, name: str, arguments: object) -> ToolCall | None:
         if self._turn.is_over():
-            self._errands.halt(TurnOver())
-        if self._errands.halted.done():
+            self._background.halt(TurnOver())
+        if self._background.halted.done():
             self._known.add(id)
             return None
         return self._add_call(id, name, arguments)
@@ -117,30 +103,20 @@ class Desk:
     def _add_call(self, id: str, name: str, arguments: object) -> ToolCall:
         call = ToolCall(id, name, msgspec.json.encode(arguments).decode())
         self._known.add(id)
-        self._turn.log.add(AssistantMessage((*self._take_parts(), call)))
+        self._turn.log.add(AssistantMessage((*self._draft.take(), call)))
         return call
 
     def _prepare_next_call(self) -> None:
-        if self._errands.halted.done() or self._turn.is_over():
+        if self._background.halted.done() or self._turn.is_over():
             return
         try:
             self.before_next_call()
         except CostLimitError as error:
-            self._errands.halt(error)
+            self._background.halt(error)
 
     def _toolbox_of(self, tool: Tool[Any]) -> Toolbox:
         turn = self._turn
         return Toolbox(self.toolbox.gate, turn.log, self._processes, turn.settings, [tool], standard=False)
-
-    def _hold(self, part: Text | Reasoning) -> None:
-        if self._parts and type(self._parts[-1]) is type(part):
-            part = type(part)(self._parts.pop().text + part.text)
-        if part.text:
-            self._parts.append(part)
-
-    def _take_parts(self) -> tuple[Text | Reasoning, ...]:
-        parts, self._parts = self._parts, []
-        return tuple(parts)
 
 
 def close_open_calls(log: SessionLog) -> None:

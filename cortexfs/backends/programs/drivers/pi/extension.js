@@ -1,6 +1,7 @@
 // Loaded into PI for one turn. PI asks nobody before it acts, so this sends each tool call to cortexfs.
 // A dialog is the only way for an extension to put a question to the process that drives PI.
 import { readFileSync } from "node:fs";
+import { getBuiltinModels, getBuiltinProviders } from "@earendil-works/pi-ai/providers/all";
 
 const setup = JSON.parse(readFileSync(process.env.CORTEX_PI_SETUP, "utf8"));
 
@@ -10,8 +11,29 @@ async function ask(ctx, question, details) {
   return JSON.parse(answer);
 }
 
+// The entry for the model at the profile's host, else its maker's, for which a gateway may stand.
+function listedModel() {
+  const entries = getBuiltinProviders()
+    .flatMap((provider) => getBuiltinModels(provider))
+    .filter(({ id, api }) => id === setup.chosen.id && api === setup.provider.api);
+  return (
+    entries.find(({ baseUrl }) => URL.parse(baseUrl)?.hostname === setup.host) ??
+    entries.find(({ provider }) => provider === "anthropic" || provider === "openai")
+  );
+}
+
+function recordedModel() {
+  const { name, reasoning, thinkingLevelMap, input, contextWindow, maxTokens, compat } =
+    listedModel() ?? setup.assumed;
+  // Another model that stood in on the provider's side would have no known price.
+  const { allowedFallbackModels, ...habits } = compat ?? {};
+  const cost = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  const model = { name, reasoning, thinkingLevelMap, input, contextWindow, maxTokens, cost, compat: habits };
+  return { ...model, ...setup.chosen };
+}
+
 export default function (pi) {
-  if (setup.provider) pi.registerProvider(setup.name, setup.provider);
+  if (setup.provider) pi.registerProvider(setup.name, { ...setup.provider, models: [recordedModel()] });
   if (setup.server) pi.registerMcpServer(setup.name, setup.server);
 
   pi.registerTool({

@@ -12,8 +12,8 @@ import msgspec
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.checkup import LOGIN_VARIABLES, login_environment
-from cortexfs.backends.programs.channel import Json
-from cortexfs.backends.programs.driver import SERVER, TOOL_SECONDS, Driver, Launch, options
+from cortexfs.backends.programs.drivers.base import SERVER, TOOL_SECONDS, Driver, Launch, options
+from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError
 from cortexfs.record.attempts import Billing
@@ -72,7 +72,7 @@ def launch(driver: Driver) -> Launch:
             append_system_prompt_file=driver.write("appended.md", appended),
             agent=agent.claude_agent and _qualified(driver, "agents", agent.claude_agent),
             model=turn.profile.model,
-            effort=None if (turn.profile.thinking or "").isdigit() else turn.profile.thinking,
+            effort=None if _thinking_tokens(turn.profile) else turn.profile.thinking,
             resume=setup.resume,
         ),
     ]
@@ -122,8 +122,8 @@ def glob_reach(folder: str, pattern: str) -> list[Access]:
 
 
 def _tools(driver: Driver) -> list[str]:
-    listed, gate = driver.turn.agent.tools, driver.desk.toolbox.gate
-    granted = [name for name in native_tools(driver.turn) if name in driver.desk.granted]
+    listed, gate = driver.turn.agent.tools, driver.tool_calls.toolbox.gate
+    granted = [name for name in native_tools(driver.turn) if name in driver.tool_calls.granted]
     others = ["Skill"] if listed is None else [name for name in ("Skill", *_ONLY_IF_LISTED) if name in listed]
     return list(dict.fromkeys([*granted, *(name for name in others if not gate.forbids(name))]))
 
@@ -143,12 +143,18 @@ def _environment(driver: Driver) -> dict[str, str]:
     }
     if limit:
         env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(limit)
-    if profile.thinking and profile.thinking.isdigit():
-        env["MAX_THINKING_TOKENS"] = profile.thinking
+    if tokens := _thinking_tokens(profile):
+        env["MAX_THINKING_TOKENS"] = tokens
     if recorder := driver.setup.recorder:
         env |= dict.fromkeys((*_CLOUDS, "ANTHROPIC_AUTH_TOKEN"), "")
         env |= {"ANTHROPIC_BASE_URL": recorder.url, "ANTHROPIC_API_KEY": recorder.token}
     return env
+
+
+def _thinking_tokens(profile: Profile) -> str | None:
+    """None for an effort word. `off` is none of those, and Claude Code would ignore it."""
+    thinking = "0" if profile.thinking == "off" else profile.thinking
+    return thinking if thinking and thinking.isdecimal() else None
 
 
 def _settings(driver: Driver, env: dict[str, str]) -> Json:

@@ -2,19 +2,18 @@
 
 import asyncio
 import shlex
-import time
 from collections.abc import Collection
-from dataclasses import replace
 
 from cortexfs.backends.base import Turn
-from cortexfs.backends.programs import claude_setup
-from cortexfs.backends.programs.briefing import Prompt
-from cortexfs.backends.programs.channel import Json
-from cortexfs.backends.programs.driver import SERVER, Driver, Launch, SessionGoneError, Setup, text_of
+from cortexfs.backends.programs.drivers.base import SERVER, Driver, Launch, SessionGoneError, Setup, text_of
+from cortexfs.backends.programs.drivers.channel import Json
+from cortexfs.backends.programs.drivers.claude import setup as claude_setup
 from cortexfs.backends.programs.events import Spend
+from cortexfs.backends.programs.faults import reported_fault
 from cortexfs.backends.programs.meter import dollars
+from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.errors import CortexError
-from cortexfs.providers.faults import Fault, stream_fault
+from cortexfs.providers.faults import Fault
 from cortexfs.record.attempts import Tokens
 from cortexfs.record.ids import new_id
 from cortexfs.tools.base import Access, ToolResult
@@ -26,7 +25,7 @@ class Claude(Driver):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._result: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        self._calls: dict[str, Json] = {}
+        self._pending: dict[str, Json] = {}
         self._limit_ends: float | None = None
 
     @staticmethod
@@ -86,11 +85,13 @@ class Claude(Driver):
             case {"type": "user", "message": {"content": [*blocks]}}:
                 await self._take_results(blocks)
             case {"type": "control_request", "request_id": id, "request": request}:
-                self.setup.errands.spawn(self._respond(id, request))
+                self.setup.background.spawn(self._respond(id, request))
             case {"type": "control_response", "response": response}:
                 self.channel.answered(response.get("request_id"), response)
             case {"type": "system", "subtype": "init"}:
                 self._take_init(message)
+            case {"type": "rate_limit_event", "rate_limit_info": {"isUsingOverage": True}}:
+                self.setup.meter.billing = "api"  # Past the subscription's allowance, calls cost money.
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": moment}}:
                 self._limit_ends = moment
             case {"type": "result"} if not self._result.done():
@@ -108,17 +109,17 @@ class Claude(Driver):
         for block in blocks:
             match block:
                 case {"type": "text", "text": text}:
-                    self.desk.say(text, message)
+                    self.draft.say(text, message)
                 case {"type": "thinking", "thinking": text}:
-                    self.desk.think(text)
+                    self.draft.think(text)
                 case {"type": "tool_use", "id": id, "name": name} if not name.startswith(_OURS):
-                    self._calls[id] = block
+                    self._pending[id] = block
 
     async def _take_results(self, blocks: list[Json]) -> None:
         for block in blocks:
-            if call := self._calls.pop(block.get("tool_use_id", ""), None):
+            if call := self._pending.pop(block.get("tool_use_id", ""), None):
                 result = ToolResult(text_of(block.get("content")), bool(block.get("is_error")))
-                await self.desk.finished(call["id"], call["name"], call["input"], result)
+                await self.tool_calls.finished(call["id"], call["name"], call["input"], result)
 
     async def _respond(self, id: str, request: Json) -> None:
         if request.get("subtype") == "can_use_tool":
@@ -136,7 +137,7 @@ class Claude(Driver):
         if name == "Bash":
             arguments = {"command": await self._run_command(id, arguments)}
         elif not name.startswith(_OURS) and (
-            refusal := await self.desk.permit(id, name, arguments, self._accesses(name, arguments))
+            refusal := await self.tool_calls.permit(id, name, arguments, self._accesses(name, arguments))
         ):
             return {"behavior": "deny", "message": refusal}
         return {"behavior": "allow", "updatedInput": arguments}
@@ -144,7 +145,7 @@ class Claude(Driver):
     async def _run_command(self, id: str, arguments: Json) -> str:
         """Run it as our own Bash tool would, and return a command for Claude Code that prints the result."""
         unsandboxed = {"unsandboxed": True} if arguments.get("dangerouslyDisableSandbox") else {}
-        result = await self.desk.run("Bash", arguments | unsandboxed, id)
+        result = await self.tool_calls.run("Bash", arguments | unsandboxed, id)
         output = shlex.quote(self.write(new_id("output"), result.text))
         return f"command cat {output}; {'false' if result.is_error else 'true'}"
 
@@ -172,10 +173,7 @@ class Claude(Driver):
         if not result.get("is_error") and result.get("subtype") == "success":
             return None
         said = result.get("result") or " ".join(result.get("errors", ())) or result.get("subtype")
-        fault = stream_fault({"message": said, "code": result.get("api_error_status")})
-        if self._limit_ends and fault.kind in ("limit", "transient"):
-            return replace(fault, kind="limit", retry_after=max(self._limit_ends - time.time(), 0))
-        return fault
+        return reported_fault(said, result.get("api_error_status"), self._limit_ends)
 
 
 def _total(result: Json) -> Spend:

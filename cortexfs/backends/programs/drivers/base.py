@@ -1,6 +1,5 @@
-"""What is particular to one agent program: its command line, and the messages that it speaks."""
+"""What every driver provides, and what they share."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,14 +11,16 @@ import msgspec
 from cortexfs.backends.base import Turn
 from cortexfs.backends.loop.instructions import Instructions
 from cortexfs.backends.port import Address
-from cortexfs.backends.programs.briefing import Prompt
-from cortexfs.backends.programs.channel import Channel, Json
-from cortexfs.backends.programs.desk import Desk
-from cortexfs.backends.programs.errands import Errands
+from cortexfs.backends.programs.background import Background
+from cortexfs.backends.programs.calls import ToolCalls
+from cortexfs.backends.programs.draft import Draft
+from cortexfs.backends.programs.drivers.channel import Channel, Json
 from cortexfs.backends.programs.meter import Meter
+from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.errors import CortexError
+from cortexfs.providers.address import seller_of
 from cortexfs.providers.catalog import Catalog
-from cortexfs.providers.faults import Fault, stream_fault
+from cortexfs.providers.faults import Fault
 
 SERVER = "cortex"
 """The name under which a program knows our MCP server, and the recorder as a provider."""
@@ -40,9 +41,10 @@ class RefusedError(CortexError):
 @dataclass(frozen=True)
 class Setup:
     turn: Turn
-    desk: Desk
+    tool_calls: ToolCalls
+    draft: Draft
     meter: Meter
-    errands: Errands
+    background: Background
     catalog: Catalog
     scratch: Path
     """A folder that agents cannot read, which goes when the turn ends."""
@@ -67,7 +69,7 @@ class Driver(ABC):
         self.setup = setup
         self.turn = setup.turn
         self.profile = setup.turn.profile
-        self.desk = setup.desk
+        self.tool_calls, self.draft = setup.tool_calls, setup.draft
         self.handle: str | None = None
         """The program's own name for the session."""
 
@@ -89,7 +91,7 @@ class Driver(ABC):
 
     @abstractmethod
     async def hear(self, message: Json) -> None:
-        """Take one message. Whatever may wait, such as a permission, is to be an errand."""
+        """Take one message. Whatever may wait, such as a permission, goes to the background."""
 
     @abstractmethod
     def is_chunk(self, message: Json) -> bool:
@@ -103,6 +105,12 @@ class Driver(ABC):
         path = self.setup.scratch / name
         path.write_bytes(content.encode() if isinstance(content, str) else msgspec.json.encode(content))
         return str(path)
+
+    @property
+    def provider_model(self) -> str:
+        """The model as its provider names it. PI and opencode put the provider's name before that."""
+        model = self.profile.model or ""
+        return model if self.profile.base_url else model.removeprefix(f"{seller_of(self.profile)}/")
 
     @property
     def output_limit(self) -> int | None:
@@ -149,7 +157,7 @@ class RpcDriver(Driver):
         if "method" not in message:
             self.channel.answered(message.get("id"), message)
         elif "id" in message:
-            self.setup.errands.spawn(self._respond(message))
+            self.setup.background.spawn(self._respond(message))
         else:
             await self.notice(message["method"], message.get("params") or {})
 
@@ -176,12 +184,6 @@ def options(**values: object) -> list[str]:
         if value
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
-
-
-def worded_fault(message: str) -> Fault:
-    """Read a failure of which a program gives only the words, perhaps with an HTTP status among them."""
-    status = re.search(r"\b[45]\d\d\b", message)
-    return stream_fault({"message": message, "code": int(status[0]) if status else None})
 
 
 def text_of(content: object) -> str:

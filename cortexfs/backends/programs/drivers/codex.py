@@ -5,12 +5,9 @@ inside it from one that leaves.
 """
 
 import asyncio
-import time
 from dataclasses import replace
 
-from cortexfs.backends.programs.briefing import Prompt
-from cortexfs.backends.programs.channel import Json
-from cortexfs.backends.programs.driver import (
+from cortexfs.backends.programs.drivers.base import (
     SERVER,
     TOOL_SECONDS,
     Launch,
@@ -19,8 +16,12 @@ from cortexfs.backends.programs.driver import (
     SessionGoneError,
     Setup,
 )
+from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.backends.programs.events import Spend
-from cortexfs.providers.faults import Fault, stream_fault
+from cortexfs.backends.programs.faults import reported_fault
+from cortexfs.backends.programs.prompt import Prompt
+from cortexfs.providers.dialect import effort
+from cortexfs.providers.faults import Fault
 from cortexfs.record.attempts import Tokens
 from cortexfs.tools.base import Access, ToolResult
 
@@ -32,7 +33,12 @@ _UNUSED_FEATURES = (
     "apps plugins shell_tool shell_snapshot view_image multi_agent multi_agent_v2 goals browser_use "
     "computer_use image_generation enable_request_compression unbounded_connection_retries"
 )
-_STATUSES = {"usageLimitExceeded": 429, "rateLimitExceeded": 429, "unauthorized": 401, "badRequest": 400}
+_STATUSES = {
+    **dict.fromkeys(("badRequest", "cyberPolicy", "bioPolicy", "misalignmentPolicyViolation"), 400),
+    "unauthorized": 401,
+    "contextWindowExceeded": 413,
+    **dict.fromkeys(("usageLimitExceeded", "rateLimitExceeded"), 429),
+}
 _TOOLS_NOTE = (
     f"Run commands and read files with the tools of the MCP server `{SERVER}`. They work in the workspace "
     "and may write there, whatever you are told about a read-only sandbox, and so may apply_patch."
@@ -50,6 +56,7 @@ class Codex(RpcDriver):
     def launch(self) -> Launch:
         settings = [
             "check_for_update_on_startup=false",
+            "agents.enabled=false",  # Newer models get subagents whatever the features say.
             *(f"features.{name}=false" for name in _UNUSED_FEATURES.split()),
         ]
         arguments = ["app-server", *(word for setting in settings for word in ("-c", setting))]
@@ -74,6 +81,7 @@ class Codex(RpcDriver):
             except RefusedError as error:
                 raise SessionGoneError from error
         self.handle, self.setup.meter.model = opened["thread"]["id"], opened["model"]
+        self.setup.meter.tier = opened.get("serviceTier")
 
     async def converse(self, prompt: Prompt) -> Fault | None:
         if (excess := len(prompt.text) - LONGEST_INPUT) > 0:
@@ -87,7 +95,7 @@ class Codex(RpcDriver):
             await self.call("thread/inject_items", {"threadId": self.handle, "items": [start]})
             prompt = replace(prompt, text=prompt.text[cut:])
         await self.call(
-            "turn/start", {"threadId": self.handle, "input": _input(prompt), "effort": self.profile.thinking}
+            "turn/start", {"threadId": self.handle, "input": _input(prompt), "effort": effort(self.profile)}
         )
         turn = await self.channel.until(self._ended)
         return (
@@ -98,7 +106,7 @@ class Codex(RpcDriver):
 
     def steer(self, prompt: Prompt) -> None:
         params = {"threadId": self.handle, "expectedTurnId": self._turn_id, "input": _input(prompt)}
-        self.setup.errands.spawn(self.call("turn/steer", params))
+        self.setup.background.spawn(self.call("turn/steer", params))
 
     def interrupt(self) -> None:
         params = {"threadId": self.handle, "turnId": self._turn_id}
@@ -135,23 +143,23 @@ class Codex(RpcDriver):
 
     async def _may_patch(self, id: str) -> bool:
         changes = self._patches.pop(id, [])
-        if not changes or not self.desk.granted & {"Write", "Edit"}:
+        if not changes or not self.tool_calls.granted & {"Write", "Edit"}:
             return False
         paths = [
             path for change in changes for path in (change["path"], change["kind"].get("move_path")) if path
         ]
         accesses = [Access("write", path) for path in paths]
-        return await self.desk.permit(id, "apply_patch", {"changes": changes}, accesses) is None
+        return await self.tool_calls.permit(id, "apply_patch", {"changes": changes}, accesses) is None
 
     async def _take_item(self, item: Json) -> None:
         match item:
             case {"type": "agentMessage", "text": text}:
-                self.desk.say(text, item["id"])
+                self.draft.say(text, item["id"])
             case {"type": "reasoning", "summary": summary}:
-                self.desk.think("\n".join(summary))
+                self.draft.think("\n".join(summary))
             case {"type": "fileChange", "changes": changes, "status": status}:
                 result = ToolResult(f"The patch was {status}.", is_error=status != "completed")
-                await self.desk.finished(item["id"], "apply_patch", {"changes": changes}, result)
+                await self.tool_calls.finished(item["id"], "apply_patch", {"changes": changes}, result)
 
     def _thread(self, configured: Json) -> Json:
         servers: Json = {name: {"enabled": False} for name in configured.get("mcp_servers") or ()}
@@ -196,10 +204,7 @@ class Codex(RpcDriver):
             )
         else:
             status = _STATUSES.get(kind or "")
-        fault = stream_fault({"message": error["message"], "code": status})
-        if fault.kind == "limit" and self._limit_ends:
-            return replace(fault, retry_after=max(self._limit_ends - time.time(), 0))
-        return fault
+        return reported_fault(error["message"], status, self._limit_ends)
 
 
 def _input(prompt: Prompt) -> list[Json]:

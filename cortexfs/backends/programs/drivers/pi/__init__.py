@@ -1,0 +1,1 @@
+"""PI, and the extension that guards its tools."""
