@@ -109,8 +109,9 @@ def preview(home: Home, doomed: list[Summary]) -> Removal:
 
 async def prune(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -> Removal:
     """It also sweeps up the snapshots that a crash kept from being named in any journal."""
-    make_folder(home.meta)
-    (home.meta / SWEEP_DUE).touch()
+    if doomed:
+        make_folder(home.meta)
+        (home.meta / SWEEP_DUE).touch()
     return await _remove(home, doomed, busy)
 
 
