@@ -1,11 +1,12 @@
 """An experiment file: settings to vary for one run. It is strict, and it cannot grant a permission."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from cortexfs.config.definitions import Count, Text
 from cortexfs.config.documents import Document
-from cortexfs.config.problems import InvalidError, Problem
+from cortexfs.config.problems import InvalidError, Problem, suggestion
 from cortexfs.config.source import read_content, to_text
 from cortexfs.home.model import Model
 
@@ -91,3 +92,14 @@ def read_experiment(file: Path) -> Experiment:
     if (content := read_content(file, shown)) is None:
         raise InvalidError(Problem("error", shown, "there is no such experiment file"))
     return Document(shown, to_text(content, shown), []).decode(Experiment)
+
+
+def require_groups(experiment: Experiment, groups: Collection[str]) -> None:
+    """An experiment that hid a group which does not exist would only repeat its control."""
+    exposure = experiment.overrides.tool_exposure
+    for name in (exposure and exposure.deferred) or ():
+        if name not in groups:
+            message = f'there is no tool group "{name}" in mcpServers{suggestion(name, groups)}'
+            raise InvalidError(
+                Problem("error", "the experiment", message, field="overrides.toolExposure.deferred")
+            )
