@@ -95,7 +95,7 @@ def plugin_names(home: Home) -> Offers:
     from cortexfs.runtime.api.plugins import list_plugins
     from cortexfs.runtime.operations import Nothing
 
-    return ((row.name, "") for row in list_plugins.function(home, Nothing()))
+    return ((row.id, row.description) for row in list_plugins.function(home, Nothing()))
 
 
 @_completer

@@ -4,6 +4,8 @@ from pathlib import Path
 import pexpect
 import pytest
 
+from tests.support.programs import programs  # noqa: F401
+
 
 @pytest.fixture
 def model(cortexfs, model_server):

@@ -1,17 +1,19 @@
-"""The commands of docs/quickstart.md, as a shell runs them."""
+"""The commands of docs/quickstart.md, as a shell runs them, with the real Claude Code."""
 
 import os
 import re
 import subprocess
 from pathlib import Path
 
-from tests.support.model_server import Call
-
 PAGE = Path(__file__).parents[2] / "docs" / "quickstart.md"
 
 
-def test_the_quickstart_leads_to_a_landed_change(cortexfs, model, repository, home, tmp_path):
-    model.script(Call("Write", {"file_path": "a.txt", "content": "fixed\n"}), "Made.", "[APPROVED]")
+def test_the_quickstart_leads_to_a_landed_change(
+    cortexfs, model_server, programs, repository, home, tmp_path
+):
+    claude = programs["claude"]
+    cortexfs.use_profile(claude.profile(model_server))
+    model_server.script(claude.shell("echo fixed > a.txt"), "Made.", "[APPROVED]")
     (Path.home() / ".cortex").symlink_to(home.root)
     environment = os.environ | {"TMPDIR": str(tmp_path), "EDITOR": "sed -i.old s/Change/Mend/"}
     for block in re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL):

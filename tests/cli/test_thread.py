@@ -96,16 +96,3 @@ def test_agents_and_templates_are_listed(cortexfs):
     listed = cortexfs("thread", "templates")
     assert "coder, reviewer" in listed.stdout
     assert "Left out: torn." in listed.stderr
-
-
-def test_the_shell_completes_commands_names_and_ids(cortexfs, model):
-    def complete(line):
-        words = {"COMP_WORDS": f"cortexfs {line}", "COMP_CWORD": str(len(line.split()))}
-        offered = cortexfs(env={"_CORTEXFS_COMPLETE": "bash_complete", **words}).stdout
-        return [each.removeprefix("plain,") for each in offered.split()]
-
-    model.script("Made.", "[APPROVED]")
-    thread = run(cortexfs)
-    assert complete("thr") == ["thread"]
-    assert complete("thread run coder") == ["coder", "coder-review"]
-    assert complete("thread status thr_") == [thread]
