@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from cortexfs.home.history import History
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
+from tests.support.repositories import repository
 
 HANG = Reply("Hm", broken="hang")
 MARKUP = '<img src="x" onerror="document.title = 1"><script>document.title = 1</script>**plain**'
@@ -114,6 +115,43 @@ def test_a_permission_and_a_question_are_answered(page, server, model_server, wo
     assert (tmp_path / "out.txt").exists()
     assert "Blue" in model_server.requests[-1].tool_results[-1]
     expect(page.get_by_text("Nothing is waiting for you.")).to_be_visible()
+
+
+def test_a_question_cannot_be_disguised_or_answered_by_mistake(
+    page, server, model_server, workspace, tmp_path
+):
+    names = ["out\u202etxt.sh", "second"]
+    model_server.script(
+        *(Call("Write", {"file_path": str(tmp_path / name), "content": "x"}) for name in names)
+    )
+    model_server.respond("Done.")
+    page.get_by_role("link", name="Questions").click()
+    for number in (1, 2):
+        start(server, workspace, "main")
+        expect(page.locator(".question")).to_have_count(number)
+    expect(page.locator("main pre").first).to_contain_text("out\\u202etxt.sh")
+    allow = page.get_by_role("button", name="Allow").last
+    allow.dispatch_event("click", {"detail": 2})
+    page.get_by_role("button", name="Deny").last.click()
+    expect(page.locator(".question")).to_have_count(1)
+    assert not (tmp_path / "second").exists()
+
+
+def test_a_worktree_is_started_and_landed(page, cortexfs, model_server, workspace):
+    repository(workspace)
+    cortexfs.write("config/settings.json", {"workspaces": {str(workspace): {"setup": "sleep 1"}}})
+    model_server.script(Call("Write", {"file_path": "new.txt", "content": "made\n"}), "Made.", "[APPROVED]")
+    press(page, "New thread")
+    page.get_by_label("What should be done?").fill("Add a file\nand keep it short")
+    page.get_by_label("Workspace folder").fill(str(workspace))
+    page.get_by_label("In a new Git worktree").check()
+    press(page, "Start")
+    press(page, "Land")
+    expect(page.get_by_text("and keep it short")).to_be_visible()
+    assert not (workspace / "new.txt").exists()
+    press(page, "Land it")
+    expect(page.get_by_text("landed", exact=True)).to_be_visible()
+    assert (workspace / "new.txt").read_text() == "made\n"
 
 
 def test_markup_stays_text_in_a_thread_and_its_evidence(page, server, model_server, workspace):

@@ -54,6 +54,7 @@ async function route() {
   const content = await (async () => view(signal, ...ids.map(decodeURIComponent)))().catch(failure);
   if (signal.aborted) return;
   fill(main, content).focus({ preventScroll: true });
+  scrollTo(0, 0);
   document.title = `${main.querySelector("h1")?.textContent ?? section} · cortexfs`;
 }
 

@@ -1,11 +1,16 @@
 // Tokens and money. A cost that is not known is never shown as a total.
 
-import { count, endpoint, usd } from "./format.js";
+import { cost, count, endpoint, usd } from "./format.js";
 import { facts, table } from "./widgets.js";
+
+/** What is known to be spent, with what a subscription covered. */
+export const known = (money) => billed(money) + money.subscriptionEquivalent;
+
+const billed = (money) => money.reported ?? money.estimated;
 
 export const spending = ({ calls, attempts, unknownCalls, tokens, usd: money }) =>
   facts({
-    Billed: usd(money.total),
+    Billed: cost(money.total, billed(money)),
     "Of unknown cost": unknownCalls > 0 && count(unknownCalls, "call"),
     "On a subscription": money.subscriptionEquivalent > 0 && usd(money.subscriptionEquivalent),
     Calls: attempts > calls ? `${calls} (${attempts} attempts)` : calls,

@@ -1,6 +1,11 @@
 // Elements are built, never parsed from text, so whatever a model or a user wrote stays text.
 
 const SVG = "http://www.w3.org/2000/svg";
+// Control characters, and the marks that reverse the direction of text.
+const UNSEEN = /[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)/g;
+
+/** Written out as escapes, so that a path or a command cannot look like another. */
+const plain = (text) => text.replace(UNSEEN, (each) => `\\u${each.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -13,7 +18,9 @@ function build(element, attributes, children) {
 /** Replace an element's children. Lists are flattened, and absent values left out. */
 export function fill(element, ...children) {
   element.replaceChildren();
-  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) {
+    if (child || child === 0) element.append(typeof child === "string" ? plain(child) : child);
+  }
   return element;
 }
 

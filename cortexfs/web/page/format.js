@@ -25,6 +25,12 @@ export const when = (moment) => (moment ? DAY_AND_TIME.format(new Date(moment)) 
 
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 
+/** The start of a text's first line. */
+export function headline(text) {
+  const letters = [...text.trim().split(/\r?\n/, 1)[0].slice(0, 400)];
+  return letters.length > 100 ? `${letters.slice(0, 99).join("")}…` : letters.join("");
+}
+
 export const words = (name) => (name ?? "").replaceAll("_", " ");
 
 export const endpoint = ({ agent, stage }) => (stage ? `${agent}:${stage}` : agent);

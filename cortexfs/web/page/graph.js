@@ -11,6 +11,7 @@ const LANE = 26;
 const FRAME = 7;
 const MARGIN = 28;
 const LINE_LENGTH = 16;
+const LEAST_SCALE = 0.75;
 
 /** Each step's column is its distance from the entry. The end comes last. */
 function columnsOf({ nodes, edges }) {
@@ -86,6 +87,13 @@ function step(id, box, { state, note }) {
   return svg("g", { class: state }, rectangle(box), name, note && caption(x, box.top + 36, note));
 }
 
+/** On a narrow screen the drawing scrolls, and the step at work must not be out of sight. */
+function centre(frame, active) {
+  if (!active) return;
+  const [outer, inner] = [frame, active].map((each) => each.getBoundingClientRect());
+  frame.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
+}
+
 /** A diagram of the API as a drawing. `mark(id)` may give a step a `note` and a `state`. */
 export function graph(diagram, mark = () => ({})) {
   const { boxes, width, bottom } = place(columnsOf(diagram));
@@ -132,5 +140,8 @@ export function graph(diagram, mark = () => ({})) {
     edges,
     [...boxes].map(([id, box]) => step(id, box, mark(id) ?? {})),
   );
-  return h("div", { class: "scroll", tabindex: 0 }, drawing);
+  drawing.style.minWidth = `${width * LEAST_SCALE}px`;
+  const frame = h("div", { class: "scroll", tabindex: 0 }, drawing);
+  requestAnimationFrame(() => centre(frame, drawing.querySelector(".active")));
+  return frame;
 }

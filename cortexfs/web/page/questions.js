@@ -38,6 +38,9 @@ function send({ id, kind }, text, choice) {
   return answer({ text: choice || text });
 }
 
+// The next question moves up under the pointer, and the second half of a double click must not answer it.
+const onlyOnce = (event) => event.detail > 1 && event.preventDefault();
+
 function question(asked, refresh) {
   const title = asked.kind === "approval" ? TITLES.approval : `${asked.agent} ${TITLES[asked.kind]}`;
   const where = asked.threadId ? path`/threads/${asked.threadId}` : path`/sessions/${asked.sessionId}`;
@@ -49,21 +52,25 @@ function question(asked, refresh) {
     [title, " · ", link(where, asked.threadId ?? asked.sessionId)],
     block(asked.text, asked.kind === "permission" ? "" : "prose"),
     asked.rule && h("p", { class: "muted" }, "The rule that “always” adds: ", h("code", {}, asked.rule)),
-    form({ class: "row question" }, answer, choices(asked)),
+    form({ class: "row question", onclick: onlyOnce }, answer, choices(asked)),
   );
 }
 
 /** An element for open questions, and the function that shows them in it. */
 export function questionList(refresh) {
   const element = h("div");
-  return [
+  const show = keyed(
     element,
-    keyed(
-      element,
-      (asked) => asked.id,
-      (asked) => question(asked, refresh),
-    ),
-  ];
+    (asked) => asked.id,
+    (asked) => question(asked, refresh),
+  );
+  // A new one goes last, so that it does not take the place of one that is being answered.
+  const arrivals = new Map();
+  const inOrder = (waiting) => {
+    for (const { id } of waiting) if (!arrivals.has(id)) arrivals.set(id, arrivals.size);
+    show(waiting.toSorted((a, b) => arrivals.get(a.id) - arrivals.get(b.id)));
+  };
+  return [element, inOrder];
 }
 
 export async function questions(signal) {

@@ -2,12 +2,12 @@
 
 import { get, path, poll, post } from "./api.js";
 import { h, region } from "./dom.js";
-import { when } from "./format.js";
+import { headline, when } from "./format.js";
 import * as ui from "./widgets.js";
 
 function branch(tasks, top) {
   const item = (task) => {
-    const label = [h("span", {}, task.text, " ", ui.muted(task.template)), ui.badge(task.state)];
+    const label = [h("span", {}, headline(task.text), " ", ui.muted(task.template)), ui.badge(task.state)];
     const address = path`#/tasks/${task.project}/${task.id}`;
     return h(
       "li",
@@ -55,14 +55,16 @@ function details(task, move) {
     Branch: task.branch,
     Thread: task.threadId && ui.link(path`/threads/${task.threadId}`, task.threadId),
     Parent: task.parent && other(task.parent),
+    "Depends on": task["depends-on"]?.length > 0 && task["depends-on"].map(other),
     Children: task.children.length > 0 && task.children.map(other),
   });
   return [
-    ui.heading(task.text, ui.badge(task.state), h("div", { class: "buttons" }, moves(task).map(button))),
+    ui.heading(headline(task.text), ui.badge(task.state), h("div", { class: "buttons" }, moves(task).map(button))),
     ui.card(
       null,
+      ui.remainder(task.text),
       facts,
-      ui.facts({ "Done when": task["done-when"], Why: task.why }),
+      ui.facts({ "Done when": task["done-when"], Why: task.why, Plan: task.plan }),
       task.reason && h("p", { class: "remark" }, task.reason),
     ),
     task.result && ui.card("Result", ui.block(task.result, "prose")),

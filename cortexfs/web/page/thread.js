@@ -1,19 +1,22 @@
 // One thread: where it stands in its template, its steps, and what can be done about it.
 
 import { events, get, path, poll, post } from "./api.js";
+import { known } from "./costs.js";
 import { fill, h, region } from "./dom.js";
-import { cost, count, duration, endpoint, usd, when, words } from "./format.js";
+import { cost, count, duration, endpoint, headline, usd, when, words } from "./format.js";
 import { END, graph } from "./graph.js";
 import { questionList } from "./questions.js";
 import * as ui from "./widgets.js";
 
 const ACTIVITY_LINES = 5;
+// Where the server cut a long output. One line has room only for what comes before it.
+const LEFT_OUT = /\[… [\d,]+ characters left out/;
 
 const isLive = ({ status }) => status === "running" || status === "waiting";
 
-const known = (money) => (money.reported ?? money.estimated) + money.subscriptionEquivalent;
-
 function summary(view) {
+  const remark = (text) => text && h("p", { class: "remark" }, text);
+  const failed = view.note && ["failed", "aborted"].includes(view.status);
   return [
     ui.facts({
       Template: view.templateName,
@@ -22,12 +25,14 @@ function summary(view) {
       Started: when(view.createdAt),
       "Ended by": words(view.stopReason),
       Workspace: view.workspace?.worktree?.branch ?? view.workspace?.name,
+      Changes: view.undone ? "undone" : view.landed && "landed",
       Session: ui.link(path`/sessions/${view.sessionId}`, view.sessionId),
       Parent: view.parentId && ui.link(path`/threads/${view.parentId}`, view.parentId),
       Children:
         view.children.length > 0 && view.children.map((id) => [ui.link(path`/threads/${id}`, id), " "]),
     }),
-    [view.note, ...view.warnings].map((text) => text && h("p", { class: "remark" }, text)),
+    failed ? ui.problem(view.note) : remark(view.note),
+    view.warnings.map(remark),
   ];
 }
 
@@ -43,6 +48,8 @@ function marks(view) {
       note: active ? step.status : count(runs, "run"),
     };
   }
+  const last = view.steps.at(-1);
+  if (view.gate && last) Object.assign(found[endpoint(last)], { state: "active", note: "needs you" });
   return found;
 }
 
@@ -63,7 +70,7 @@ function stepRow(id, step) {
       h("span", { class: "muted number" }, step.step),
       h("strong", {}, endpoint(step)),
       !done && ui.badge(step.status),
-      h("span", { class: "text" }, step.output),
+      h("span", { class: "text" }, step.output?.split(LEFT_OUT, 1)),
       done &&
         h("span", { class: "muted number wide" }, `${duration(step.durationMs)} · ${usd(step.costUsd)}`),
     ],
@@ -71,14 +78,20 @@ function stepRow(id, step) {
   );
 }
 
-function controls(id, status, refresh) {
+/** A task's work is landed with its project, and a child thread's with its parent. */
+const branchToLand = (view) =>
+  !(view.landed || view.parentId || view.metadata.taskId) && view.workspace?.worktree?.branch;
+
+function controls(id, { status, branch }, refresh) {
   const act = (verb) => post(`${path`/threads/${id}`}/${verb}`, {}).then(refresh);
   if (isLive({ status })) {
     const cancel = async () =>
       (await ui.confirmed("Cancel this thread and all that it started?", "Cancel it")) && act("cancel");
     return ui.action("Cancel", cancel, "danger");
   }
-  return status === "failed" && ui.action("Resume", () => act("resume"));
+  if (["failed", "cancelled"].includes(status)) return ui.action("Resume", () => act("resume"));
+  const land = async () => (await ui.confirmed(`Merge ${branch} into your checkout?`, "Land it")) && act("land");
+  return status === "completed" && branch && ui.action("Land", land);
 }
 
 /** The latest tool calls of a run, for as long as it goes on. */
@@ -119,7 +132,7 @@ function contents(id, steps) {
 
 export async function thread(signal, id) {
   const [title, state, buttons, about, picture] = ["h1", "span", "div", "div", "div"].map((tag) => h(tag));
-  const [activity, unread] = [h("div", { class: "activity mono muted" }), h("div")];
+  const [activity, unread, request] = [h("div", { class: "activity mono muted" }), h("div"), h("div")];
   const [steps, showSteps] = ui.tail(
     (step) => `${step.step} ${step.status}`,
     (step) => stepRow(id, step),
@@ -129,21 +142,23 @@ export async function thread(signal, id) {
     post(path`/threads/${id}/reply`, { text }).then(refresh),
   );
   const showAbout = region(about, summary);
-  const showButtons = region(buttons, (status) => controls(id, status, refresh));
+  const showRequest = region(request, ui.remainder);
+  const showButtons = region(buttons, (now) => controls(id, now, refresh));
   const showGraph = region(picture, ([diagram, marked]) => graph(diagram, (node) => marked[node]));
   let following;
 
   async function refresh() {
-    const { thread: view, graph: diagram } = await get(path`/threads/${id}/graph?outputLimit=160`);
+    const { thread: view, graph: diagram } = await get(path`/threads/${id}/graph?outputLimit=320`);
     const waiting = view.status === "waiting" || view.questions.length ? await get("/questions") : [];
-    fill(title, view.userMessage.trim().split("\n", 1)[0].slice(0, 140));
+    fill(title, headline(view.userMessage));
     fill(state, ui.standing(view));
     fill(
       unread,
       view.metadata.pendingMessages.map((text) => h("p", { class: "muted" }, `Not yet read: ${text}`)),
     );
     showAbout({ ...view, steps: { length: view.steps.length } });
-    showButtons(view.status);
+    showButtons({ status: view.status, branch: branchToLand(view) });
+    showRequest(view.userMessage);
     showGraph([diagram, marks(view)]);
     showAsked(
       waiting.filter((each) => each.threadId === id || view.questions.some((own) => own.id === each.id)),
@@ -161,7 +176,7 @@ export async function thread(signal, id) {
   return [
     h("div", { class: "heading" }, title, state, buttons),
     asked,
-    ui.card(null, about, picture),
+    ui.card(null, request, about, picture),
     ui.card(null, contents(id, [steps, activity, unread, reply])),
   ];
 }

@@ -1,6 +1,6 @@
 // The list of threads, and the form that starts one.
 
-import { get, path, poll, post } from "./api.js";
+import { events, get, path, poll, post } from "./api.js";
 import { h, region } from "./dom.js";
 import { cost, when } from "./format.js";
 import { card, empty, field, form, heading, link, standing, table } from "./widgets.js";
@@ -16,10 +16,19 @@ const COLUMNS = [
 
 async function start({ maxCost, worktree, ...order }) {
   const started = await post("/threads", { ...order, worktree: Boolean(worktree), maxCost: maxCost || null });
-  location.hash = path`/threads/${started.threadId}`;
+  // In a worktree the thread exists only once the workspace's set-up has ended.
+  const listening = new AbortController();
+  for await (const batch of events(started.runId, listening.signal)) {
+    const event = batch.find(({ type }) => type === "thread_started" || type === "result");
+    if (!event) continue;
+    listening.abort();
+    if (event.type === "result") throw new Error(event.error ?? `The run ended: ${event.status}.`);
+    return started.threadId;
+  }
+  throw new Error("The server stopped before the thread began.");
 }
 
-async function startForm() {
+async function startForm(signal) {
   const [templates, agents, { workspaces }] = await Promise.all(
     ["/templates", "/agents", "/overview"].map((each) => get(each)),
   );
@@ -32,7 +41,10 @@ async function startForm() {
   const folder = { name: "workspace", required: true, list: "workspaces", value: workspaces.at(-1) };
   return form(
     {},
-    start,
+    async (order) => {
+      const id = await start(order);
+      if (!signal.aborted) location.hash = path`/threads/${id}`;
+    },
     field("What should be done?", h("textarea", { name: "message", required: true, rows: 3 })),
     h(
       "div",
@@ -70,7 +82,7 @@ export async function threads(signal) {
 
   const starter = h("div");
   const open = async () => {
-    starter.replaceChildren(card("New thread", await startForm()));
+    starter.replaceChildren(card("New thread", await startForm(signal)));
     starter.querySelector("textarea").focus();
   };
   const buttons = [

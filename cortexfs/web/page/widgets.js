@@ -1,7 +1,9 @@
 // The pieces that every view is made of.
 
 import { fill, h, keyed } from "./dom.js";
-import { words } from "./format.js";
+import { headline, words } from "./format.js";
+
+const MOST_ROWS = 1000;
 
 export const badge = (status, text = words(status)) => h("span", { class: `badge ${status}` }, text);
 
@@ -74,6 +76,9 @@ export const field = (label, control) => h("label", { class: "field" }, h("span"
 
 export const problem = (text) => h("p", { class: "problem", role: "alert" }, text);
 
+/** All of a text whose headline leaves some out. */
+export const remainder = (text) => headline(text) !== text.trim() && block(text.trim(), "prose request");
+
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value || value === 0);
   return h(
@@ -90,14 +95,15 @@ export function table(columns, rows) {
     {},
     columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)),
   );
-  const body = rows.map((row) =>
+  const body = rows.slice(0, MOST_ROWS).map((row) =>
     h(
       "tr",
       {},
       columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
     ),
   );
-  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+  const rest = rows.length > MOST_ROWS && empty(`and ${(rows.length - MOST_ROWS).toLocaleString()} more`);
+  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)), rest);
 }
 
 async function load(element, content) {
