@@ -28,7 +28,7 @@ def launchable(library: Library, caller: Agent, role: Role, site: Site) -> dict[
 
 def rule_on(rules: Sequence[PermissionRule], agent: str) -> PermissionRule | None:
     """What the rules for the tool `task`, or `Agent`, say about launching this agent."""
-    named = [replace(rule, tool="task") for rule in rules if rule.tool in ("task", "Agent")]
+    named = [replace(rule, tool="task") for rule in rules if rule.tool.lower() in ("task", "agent")]
     return ruling(named, "task", Access("external", agent), None)
 
 

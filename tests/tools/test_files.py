@@ -178,3 +178,19 @@ async def test_a_written_file_and_the_way_to_it_are_synced_before_the_result(ben
     monkeypatch.setattr(os, "fsync", lambda fd: synced.add(os.fstat(fd).st_ino))
     await bench.ok("Write", file_path="new/deep/a", content="one")
     assert {(bench.workspace / name).stat().st_ino for name in (".", "new", "new/deep")} <= synced
+
+
+@pytest.mark.parametrize(
+    "glob", ["*.md", "*.py,*.md", "docs/*.md", "{workspace}/docs/*.md", "**/*.{{md,py}}"]
+)
+async def test_greps_filter_is_understood_as_models_write_it(bench, glob):
+    for name in ("docs/a.md", "docs/b.txt"):
+        await bench.ok("Write", file_path=name, content="needle")
+    found = await bench.ok("Grep", pattern="needle", path="docs", glob=glob.format(workspace=bench.workspace))
+    assert found == "docs/a.md:1:needle"
+
+
+async def test_one_malformed_line_does_not_void_an_ignore_file(bench):
+    (bench.workspace / ".gitignore").write_text("build\\\n!\n*.log\n")
+    (bench.workspace / "a.log").touch()
+    assert await bench.ok("Glob", pattern="*.log") == "Nothing matches."

@@ -178,3 +178,11 @@ async def test_a_program_runs_commands_unasked_only_in_its_sandbox(bench):
     command = [Access("command", "make")]
     assert (await bench.gate.authorize("Bash", command, sandboxed=True)).allowed
     assert not (await bench.gate.authorize("Bash", command, sandboxed=False)).allowed
+
+
+async def test_a_rule_holds_in_whatever_case_its_tool_is_typed(bench):
+    (bench.workspace / ".env").write_text("private")
+    denied = {"bash": "rm *", "READ": ".env"}
+    bench.configure(permissions=[{"tool": t, "pattern": p, "action": "deny"} for t, p in denied.items()])
+    assert "Permission denied" in await bench.fails("Bash", command="rm .env")
+    assert "private" not in (await bench.call("Bash", command="cat .env")).text

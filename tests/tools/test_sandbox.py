@@ -174,3 +174,33 @@ async def test_without_a_sandbox_commands_ask(bench, monkeypatch):
         monkeypatch.setenv("PATH", str(bench.workspace))
         assert "Install the package" in sandbox.problem()
         assert "outside a sandbox" in await bench.fails("Bash", command="true")
+
+
+async def test_a_commit_works_for_a_user_who_signs_with_a_hidden_key(bench, git, monkeypatch):
+    for key, value in {"commit.gpgSign": "true", "gpg.format": "ssh", "user.signingKey": "~/.ssh/id"}.items():
+        git("config", "--global", key, value)
+    for name, value in {"COUNT": "1", "KEY_0": "user.name", "VALUE_0": "Given"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    await bench.ok("Bash", command="git commit --allow-empty -m Second")
+    assert git("log", "-1", "--format=%an") == "Given"
+
+
+async def test_a_tool_that_needs_its_cache_gets_one(bench):
+    assert await bench.ok("Bash", command="uv venv -q --offline && uv cache dir | grep -c $TMPDIR") == "1"
+    bench.configure(workspaces={str(bench.workspace): {"writable": ["~/.cache/uv"]}})
+    assert await bench.ok("Bash", command="uv cache dir") == str(Path.home() / ".cache/uv")
+
+
+async def test_picking_and_reverting_commits_works_in_a_worktree(bench, git):
+    tree = bench.home.worktrees / "one"
+    git("worktree", "add", "-b", "work/one", str(tree))
+    (bench.workspace / "a").write_text("a")
+    git("add", "a")
+    git("commit", "-m", "Second")
+    git("pack-refs", "--all")
+    bench.new_turn(site=Site(bench.home, tree, project=bench.workspace))
+    text = await bench.ok("Bash", command="git cherry-pick main && git revert --no-edit HEAD && git status")
+    assert ("error" in text, "currently" in text) == (False, False)
+    await bench.fails("Bash", command="git -C . update-ref -d refs/heads/main")
+    await bench.fails("Bash", command=f"mkdir -p {bench.workspace}/.git/lfs/objects")
+    assert git("log", "-1", "--format=%s", "main") == "Second"

@@ -97,9 +97,10 @@ def for_commands(files: Confinement, site: Site, rules: Iterable[PermissionRule]
             protected += repository.protected()
     for rule in rules:
         plain = rule.pattern.removesuffix("/**").removesuffix("/*")
-        if rule.action == "deny" and rule.tool in ("Read", "Write", "Edit") and "*" not in plain:
+        tool = rule.tool.lower()
+        if rule.action == "deny" and tool in ("read", "write", "edit") and "*" not in plain:
             path = Path(site.workspace or "/", os.path.expanduser(plain)).resolve()
-            (hidden if rule.tool == "Read" else protected).append(path)
+            (hidden if tool == "read" else protected).append(path)
     reach = replace(files, writable=(*writable,), readable=(*readable,), protected=(), hidden=(*hidden,))
     # Protecting a path must not reveal it.
     guarded = tuple(path for path in dict.fromkeys(protected) if reach.level(str(path)) == "writable")

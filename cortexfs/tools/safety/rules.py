@@ -34,8 +34,8 @@ def ruling(
     rules: Iterable[PermissionRule], tool: str, access: Access, workspace: str | None
 ) -> PermissionRule | None:
     """A denial always wins. Between allowing and asking the more specific rule does, and on a tie, asking."""
-    names = _names(tool, access)
-    relevant = [rule for rule in rules if any(matches(rule.tool, name) for name in names)]
+    names = [name.lower() for name in _names(tool, access)]
+    relevant = [rule for rule in rules if any(matches(rule.tool.lower(), name) for name in names)]
     if not relevant:
         return None
     broad = _broad_readings(access, workspace)
@@ -48,7 +48,7 @@ def ruling(
         return denial
     grants = [rule for rule in relevant if rule.action == "allow"]
     if access.unsandboxed:
-        grants = [rule for rule in grants if rule.tool == UNSANDBOXED]
+        grants = [rule for rule in grants if rule.tool.lower() == UNSANDBOXED.lower()]
     grant = _grant(grants, access, workspace)
     return max([*objections, *([grant] if grant else [])], key=_specificity, default=None)
 

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from cortexfs.tools.safety.lookout import Lookout
 
 MACOS = sys.platform == "darwin"
+CACHES = (("UV_CACHE_DIR", "~/.cache/uv"), ("GOCACHE", "~/.cache/go-build"), ("npm_config_cache", "~/.npm"))
+"""Programs that refuse to work when they cannot write their cache."""
+UNSIGNED = "'commit.gpgSign=false' 'tag.gpgSign=false'"
+"""The user's keys are hidden, so Git could not sign."""
 
 
 def problem() -> str | None:
@@ -86,7 +90,8 @@ class Sandbox:
         )
 
     def _wrap(self, confinement: Confinement, line: str, cwd: Path) -> list[str]:
-        command = ["env", f"TMPDIR={self.scratch}", *shell(line)]
+        variables = _variables(confinement, self.scratch)
+        command = ["env", *(f"{name}={value}" for name, value in variables.items()), *shell(line)]
         confinement = replace(confinement, writable=(*confinement.writable, self.scratch))
         if not cwd.is_dir():
             raise CortexError(f"The workspace {cwd} does not exist.")
@@ -152,6 +157,15 @@ async def run_confined(
         return await processes.run(prepared.command, owner=owner, cwd=cwd, timeout=timeout, env=env)
     finally:
         await prepared.finish()
+
+
+def _variables(confinement: Confinement, scratch: Path) -> dict[str, str]:
+    caches = {
+        name: str(scratch / name.lower())
+        for name, usual in CACHES
+        if confinement.level(os.path.realpath(os.path.expanduser(os.environ.get(name, usual)))) != "writable"
+    }
+    return {"TMPDIR": str(scratch), "GIT_CONFIG_PARAMETERS": UNSIGNED, **caches}
 
 
 def _make_folders(confinement: Confinement) -> None:

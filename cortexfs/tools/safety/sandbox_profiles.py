@@ -54,7 +54,30 @@ def bubblewrap(confinement: Confinement, scratch: Path, programs: Iterable[Path]
             sealed += ["--remount-ro", name]  # A write there fails, where it would otherwise vanish.
         else:
             mounts[name] = ["--ro-bind", "/dev/null"]
+    if shared := _shared_git_folder(confinement):
+        mounts = _with_room_for_locks(shared) | {
+            name: mount for name, mount in mounts.items() if name != str(shared)
+        }
+        sealed += [] if (shared / "lfs").exists() else ["--remount-ro", str(shared / "lfs")]
     return [*ISOLATION, *(word for name in sorted(mounts) for word in (*mounts[name], name)), *sealed]
+
+
+def _shared_git_folder(confinement: Confinement) -> Path | None:
+    """A worktree's Git must create `packed-refs.lock` there to finish a cherry-pick, revert or rebase."""
+    repository = confinement.repository
+    if repository is None or confinement.levels.get(str(repository.private)) != "writable":
+        return None
+    return repository.common if confinement.levels.get(str(repository.common)) == "readable" else None
+
+
+def _with_room_for_locks(shared: Path) -> dict[str, list[str]]:
+    """The folder's entries, read-only, in a private folder that takes new names."""
+    # Large files must not seem to be stored where they would vanish.
+    mounts = {str(shared): ["--tmpfs"], str(shared / "lfs"): ["--tmpfs"]}
+    for path in shared.iterdir():
+        if path.suffix != ".lock":
+            mounts[str(path)] = ["--ro-bind-try", str(path)]
+    return mounts
 
 
 def seatbelt(confinement: Confinement) -> list[str]:
@@ -69,4 +92,7 @@ def seatbelt(confinement: Confinement) -> list[str]:
         if level == "writable":
             rules.append(f"(allow network-bind network-outbound {below})")
             rules.append(f"(deny file-write-unlink (require-all {itself} (vnode-type DIRECTORY)))")
+    if shared := _shared_git_folder(confinement):
+        parameters += ["-D", f"LOCK={shared / 'packed-refs.lock'}"]
+        rules.append('(allow file-write* (literal (param "LOCK")))')
     return [SEATBELT, "-p", "\n".join(rules), *parameters]

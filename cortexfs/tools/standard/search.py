@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 SECONDS = 20
 MOST_FILES = 500
 MOST_ALTERNATIVES = 256
+BRACES = re.compile(r"\{([^{}]*)\}")
 LONGEST_HIT = 500
 TOO_SLOW = f"The search took more than {SECONDS} seconds. Narrow the path, or simplify the pattern."
 
@@ -112,10 +114,11 @@ def _ignores_in(folder: str) -> list[tuple[str, "GitIgnoreSpec"]]:
     file = Path(folder, ".gitignore")
     if file.is_symlink() or not file.is_file():
         return []
-    try:
-        return [(folder, GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "replace").splitlines()))]
-    except ValueError:
-        return []  # Git passes over a malformed line. Ignoring nothing errs towards showing too much.
+    patterns = []
+    for line in file.read_text("utf-8-sig", "replace").splitlines():
+        with suppress(ValueError):  # Git too passes over a malformed line.
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [(folder, GitIgnoreSpec(patterns))]
 
 
 def _is_ignored(path: str, ignores: list[tuple[str, "GitIgnoreSpec"]]) -> bool:
@@ -127,8 +130,9 @@ def _file_filter(pattern: str) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     patterns = [pattern.removeprefix("./") or "*"]
-    while braces := re.search(r"\{([^{}]*)\}", patterns[0]):
-        first = patterns.pop(0)
+    while first := next((one for one in patterns if BRACES.search(one)), None):
+        patterns.remove(first)
+        braces = next(BRACES.finditer(first))
         patterns += [
             first[: braces.start()] + choice + first[braces.end() :] for choice in braces[1].split(",")
         ]
@@ -161,6 +165,16 @@ def _split(arguments: Glob) -> tuple[str, str]:
     return os.path.join(arguments.path, os.path.expanduser(folder)), rest
 
 
+def _as_pattern(glob: str, walk: Walk) -> str:
+    """Models also write a list with commas, and a path from the workspace or from the top."""
+    patterns = [glob] if "{" in glob or glob.startswith("!") else glob.split(",")
+    starts = (f"{walk.root}/", f"{walk.shown(walk.root)}/")
+    for index, pattern in enumerate(map(str.strip, patterns)):
+        start = next((start for start in starts if pattern.startswith(start)), None)
+        patterns[index] = f"{{{pattern},/{pattern.removeprefix(start)}}}" if start else pattern
+    return f"{{{','.join(patterns)}}}" if len(patterns) > 1 else patterns[0]
+
+
 async def glob(arguments: Glob, context: ToolContext) -> str:
     walk = Walk("Glob", context)
     return await _listing(lambda: map(walk.shown, walk.files(_split(arguments)[1])), MOST_FILES)
@@ -182,7 +196,7 @@ async def grep(arguments: Grep, context: ToolContext) -> str:
     too_large: list[str] = []
 
     def lines() -> Iterator[str]:
-        for path in walk.files(arguments.glob):
+        for path in walk.files(_as_pattern(arguments.glob, walk)):
             try:
                 file = decode(read_file(path))
             except (OSError, ToolError) as error:
