@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from cortexfs.tools.base import Answer, Site
+from cortexfs.tools.safety import git_folders
 
 HOOK = "printf '#!/bin/sh\\ntouch ran\\n' > {0} && chmod +x {0}"
 
@@ -113,3 +114,20 @@ async def test_ordinary_work_with_repositories_and_the_users_own_hooks_are_untou
     ):
         assert await bench.ok("Bash", command=command) == "[Exit code 0.]"
     assert is_obeyed(bench.workspace / "moved")
+
+
+async def test_a_repository_that_only_comes_into_view_is_the_users(bench, git, monkeypatch):
+    monkeypatch.setattr(git_folders, "MOST_FOLDERS", 60)
+    git("init", "deep/down/theirs")
+    git("-C", "deep/down/theirs", "config", "core.pager", "less")
+    for number in range(60):
+        (bench.workspace / "build" / str(number)).mkdir(parents=True)
+    assert await bench.ok("Bash", command="rm -r build") == "[Exit code 0.]"
+
+
+async def test_file_tools_cannot_put_a_git_folder_together(bench):
+    for name in ("config", "HEAD", "refs/a"):
+        await bench.ok("Write", file_path=f"store/{name}", content="")
+    assert "Permission denied" in await bench.fails("Write", file_path="store/objects/a", content="")
+    for name in ("hooks/a.ts", "objects/a.ts", "refs/a.ts", "config"):
+        await bench.ok("Write", file_path=f"src/{name}", content="")

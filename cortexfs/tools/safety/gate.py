@@ -23,6 +23,7 @@ from cortexfs.tools.safety.confinement import (
     repository_of,
     wants_sandbox,
 )
+from cortexfs.tools.safety.repository import shapes_git_folder
 from cortexfs.tools.safety.rules import rule_for, ruling
 
 Action = Literal["allow", "ask", "deny"]
@@ -202,7 +203,7 @@ class Gate:
             return "Agents cannot write the Home's configuration, hooks or records."
         repository = repository_of(self.site)
         controls = repository.protected() if repository else ()
-        if ".git" in path.lower().split("/") or any(_within(path, control) for control in controls):
+        if shapes_git_folder(path) or any(_within(path, control) for control in controls):
             return "Agents cannot write a repository's hooks, configuration or other files under .git."
         return None
 

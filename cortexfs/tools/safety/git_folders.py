@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cortexfs.home.git import Git, GitError
 from cortexfs.home.scratch import Scratch
 from cortexfs.tools.safety.confinement import Confinement
+from cortexfs.tools.safety.repository import is_git_folder
 
 MOST_FOLDERS = 20_000
 CONFIGS = ("config", "config.worktree")
@@ -29,6 +30,11 @@ PLAIN_SETTING = (
 Setting = tuple[str, str]
 
 
+class Found(NamedTuple):
+    folders: list[str]
+    are_all: bool
+
+
 class _Listing(NamedTuple):
     version: tuple[int, int]
     folders: list[str]
@@ -41,7 +47,7 @@ class GitFolders:
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
 
-    def find(self, confinement: Confinement) -> list[str]:
+    def find(self, confinement: Confinement) -> Found:
         """Those that a command could write, among the folders nearest the top."""
         levels = confinement.levels
         queue = [path for path, level in levels.items() if level == "writable"]
@@ -50,7 +56,7 @@ class GitFolders:
             if listing := self._list(folder):
                 queue += [inner for inner in listing.folders if inner not in levels]
                 found += [folder] if listing.is_git else []
-        return found
+        return Found(found, are_all=len(queue) <= MOST_FOLDERS)
 
     def _list(self, folder: str) -> _Listing | None:
         try:
@@ -62,9 +68,8 @@ class GitFolders:
         except OSError:
             return None  # It is gone, closed to us, or a file.
         names = {entry.name.lower() for entry in entries}
-        is_git = "head" in names and ("commondir" in names or {"objects", "refs"} <= names)
         folders = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-        listing = _Listing(version, folders, is_git)
+        listing = _Listing(version, folders, is_git_folder(names.__contains__))
         if time.time_ns() - status.st_ctime_ns > SETTLED_NS:
             self._listings[folder] = listing
         return listing

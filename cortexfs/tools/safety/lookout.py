@@ -8,13 +8,14 @@ import asyncio
 import filecmp
 import logging
 import os
+import time
 from collections.abc import Collection
 
 from cortexfs.home.git import GitError
 from cortexfs.tools.base import ToolError
 from cortexfs.tools.safety import git_folders
 from cortexfs.tools.safety.confinement import Confinement
-from cortexfs.tools.safety.git_folders import GitFolders, Setting
+from cortexfs.tools.safety.git_folders import Found, GitFolders, Setting
 from cortexfs.tools.safety.safe_files import read_file, rename_file, write_file
 
 SUFFIX = ".proposed"
@@ -33,8 +34,11 @@ class Lookout:
             f"{path}/" for path in confinement.protected if path.exists() and not path.is_symlink()
         ]
         self._settings = self._program_settings()
+        found = folders.find(confinement)
         # By content and not by place, so that a repository may be moved or copied.
-        self._controls = {(os.path.basename(path), content) for path, content in self._git_controls().items()}
+        self._controls = {(os.path.basename(path), data) for path, data in self._git_controls(found).items()}
+        self._unseen_until = 0 if found.are_all else time.time()
+        """A file that is older may have been there all along, beyond the folders that we looked through."""
 
     async def sweep(self) -> list[str]:
         """Once the command has ended. Returns a sentence on each thing found."""
@@ -44,20 +48,21 @@ class Lookout:
         return notes
 
     def _sweep(self) -> list[str]:
-        new: dict[str, Content] = {
+        settings: dict[str, Content] = {
             path: target
             for path, target in self._program_settings().items()
             if target != self._settings.get(path) and not self._is_the_users(path)
         }
-        new |= {
+        controls = {
             path: content
-            for path, content in self._git_controls().items()
+            for path, content in self._git_controls(self._folders.find(self._confinement)).items()
             if (os.path.basename(path), content) not in self._controls
         }
         notes = []
-        for path, content in new.items():
+        for path, content in (settings | controls).items():
             try:
-                notes.append(self._set_aside(path, content))
+                if path in settings or os.lstat(path).st_ctime >= self._unseen_until:
+                    notes.append(self._set_aside(path, content))
             except (OSError, ToolError, GitError) as error:
                 notes.append(
                     f"Check {path}: it appeared during a command, and could not be set aside. {error}"
@@ -119,11 +124,8 @@ class Lookout:
         theirs = repository.common.parent / os.path.relpath(path, repository.top)
         return theirs.is_file() and not os.path.islink(path) and filecmp.cmp(path, theirs, shallow=False)
 
-    def _git_controls(self) -> dict[str, Content]:
-        confinement = self._confinement
-        paths = [
-            path for folder in self._folders.find(confinement) for path in git_folders.control_files(folder)
-        ]
+    def _git_controls(self, found: Found) -> dict[str, Content]:
+        paths = [path for folder in found.folders for path in git_folders.control_files(folder)]
         return {
             path: _content(path) for path in paths if os.path.lexists(path) and not self._is_mounted(path)
         }

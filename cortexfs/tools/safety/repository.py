@@ -3,12 +3,16 @@
 This reads Git's files directly: it comes before every command, and must not run Git on an agent's say-so.
 """
 
+import os
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 CONTROL_FILES = ("config", "config.worktree", "hooks", "commondir", "gitdir")
+SHAPING = (*CONTROL_FILES, "head", "objects", "refs")
 HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"\n]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 
 
@@ -76,6 +80,25 @@ class Repository(msgspec.Struct, frozen=True):
             own = self.common / branch
             paths += [ref for ref in own.parent.glob("*") if ref != own and ref.suffix != ".lock"]
         return paths
+
+
+def is_git_folder(has: Callable[[str], bool]) -> bool:
+    """Git knows one by the names in it, whatever the folder itself is called."""
+    return has("head") and (has("commondir") or (has("objects") and has("refs")))
+
+
+def shapes_git_folder(path: str) -> bool:
+    """Whether writing this file would change a Git folder, or complete one."""
+    parts = path.split("/")
+    for depth, part in enumerate(name.lower() for name in parts):
+        folder = "/".join(parts[:depth])
+        if part == ".git" or (part in SHAPING and is_git_folder(partial(_would_have, folder, part))):
+            return True
+    return False
+
+
+def _would_have(folder: str, added: str, name: str) -> bool:
+    return name == added or os.path.lexists(f"{folder}/{'HEAD' if name == 'head' else name}")
 
 
 def _submodules(git_folder: Path) -> list[Path]:

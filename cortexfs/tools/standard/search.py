@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -114,7 +114,7 @@ def _ignores_in(folder: str) -> list[tuple[str, "GitIgnoreSpec"]]:
     file = Path(folder, ".gitignore")
     if file.is_symlink() or not file.is_file():
         return []
-    patterns = []
+    patterns: list[Any] = []
     for line in file.read_text("utf-8-sig", "replace").splitlines():
         with suppress(ValueError):  # Git too passes over a malformed line.
             patterns += GitIgnoreSpec.from_lines([line]).patterns
