@@ -1,16 +1,16 @@
 """What the port is handed to serve, described without the web stack."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
+
+import msgspec
 
 from cortexfs.home.model import Model
 
 Method = Literal["GET", "POST", "PUT", "DELETE"]
 
 
-@dataclass(frozen=True)
-class Download:
+class Download(msgspec.Struct, frozen=True):
     """A result that is sent as a file while it is made."""
 
     name: str
@@ -25,8 +25,7 @@ class Upload(Model, frozen=True, kw_only=True):
     """A `Path` in the caller's own process, and an async iterator of bytes when it came over HTTP."""
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(msgspec.Struct, frozen=True):
     method: Method
     path: str
     name: str
@@ -55,7 +54,6 @@ class Signature:
         return get_args(self.result)[0] if get_origin(self.result) is AsyncIterator else None
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(msgspec.Struct, frozen=True):
     signature: Signature
     handle: Callable[[Any], Awaitable[Any]]

@@ -1,8 +1,9 @@
 """Where a profile's requests go, and the key that goes with them."""
 
 import os
-from dataclasses import dataclass, field
 from urllib.parse import urlsplit
+
+import msgspec
 
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import ModelUnavailableError
@@ -16,13 +17,15 @@ _VENDORS = {
 _SELLERS = ("openai", "anthropic", "openrouter", "deepseek", "gemini", "google", "groq", "mistral", "xai")
 
 
-@dataclass(frozen=True, slots=True)
-class Address:
-    url: str = field(repr=False)
+class Address(msgspec.Struct, frozen=True):
+    url: str
     shown: str
     """The URL without a password or a query, either of which may be a credential."""
-    key: str | None = field(repr=False)
-    headers: dict[str, str] = field(repr=False)
+    key: str | None
+    headers: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Address({self.shown})"
 
 
 def address_of(profile: Profile) -> Address:

@@ -1,7 +1,8 @@
 """What a model is shown of an attachment. The record keeps the original whatever happens here."""
 
 import base64
-from dataclasses import dataclass
+
+import msgspec
 
 from cortexfs.errors import DamageError
 from cortexfs.record.log import SessionLog
@@ -14,8 +15,7 @@ _MEDIA_BYTES = {f"image/{kind}": _IMAGE_BYTES for kind in ("png", "jpeg", "gif",
 _TEXT_BYTES = 2_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class Media:
+class Media(msgspec.Struct, frozen=True):
     name: str
     media_type: str
     base64: str

@@ -1,7 +1,6 @@
 """What each wire format must be able to write. A request is a head, then the conversation, then `]}`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
@@ -14,16 +13,14 @@ from cortexfs.record.messages import AssistantMessage, Reasoning, ToolCall
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(msgspec.Struct, frozen=True):
     call: str
     text: str
     is_error: bool
     media: tuple[Media, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Exchange:
+class Exchange(msgspec.Struct, frozen=True):
     """All that the model is told between two of its replies."""
 
     results: Sequence[Result]

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
@@ -36,8 +35,7 @@ _STALE = (
 _BAD_REQUEST = r"invalid_(?:request|prompt|image|base64)|_policy|image_(?:too|parse|file)|unsupported_image"
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(msgspec.Struct, frozen=True):
     kind: Kind
     """`unavailable` is the profile's fault, so another may serve; `rejected` is the request's. `stale` is a
     request that would pass without the earlier reasoning in it."""

@@ -1,7 +1,6 @@
 """What the wire parsers share: bytes go in, text comes out as it arrives, and a `Reply` at the end."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -25,8 +24,7 @@ class Wire(msgspec.Struct, gc=False):
     """A piece of a vendor's response. Fields that we do not name are skipped."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True):
     parts: tuple[Part, ...]
     """All that arrived, also of a reply that failed or was cut off."""
     stop: Stop | None

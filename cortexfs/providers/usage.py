@@ -1,11 +1,11 @@
 """Each vendor's way of counting tokens, restated so that every token is in exactly one category."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 from math import isfinite
 from operator import add
 from typing import Any
 
+import msgspec
 from msgspec.structs import astuple
 
 from cortexfs.record.attempts import Tokens
@@ -19,8 +19,7 @@ _US_ONLY_PREMIUM = Decimal("1.1")
 _TICKS_PER_USD = 10**10
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(msgspec.Struct, frozen=True):
     raw: RawUsage
     tokens: Tokens | None
     """None when the provider's object holds no counts."""

@@ -4,6 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
+from cortexfs.providers.attempt import parser_for
 from cortexfs.providers.faults import http_fault, stream_fault
 
 
@@ -78,3 +79,11 @@ def test_errors_in_other_shapes_keep_their_message():
 @pytest.mark.parametrize("code", ["bio_policy", "misalignment_policy_violation", "invalid_image"])
 def test_a_response_that_would_fail_again_is_not_paid_for_again(code):
     assert stream_fault({"code": code, "message": "No."}).kind == "rejected"
+
+
+def test_a_malformed_reply_that_a_router_calls_finished_is_a_fault():
+    parser = parser_for("openai-chat")
+    choice = {"message": {}, "finish_reason": "stop", "native_finish_reason": "MALFORMED_RESPONSE"}
+    parser.feed(json.dumps({"choices": [choice]}).encode())
+
+    assert parser.finish().fault.kind == "transient"

@@ -2,7 +2,6 @@
 
 import re
 import time
-from dataclasses import replace
 
 from cortexfs.backends.support import TITLES
 from cortexfs.config.profiles import Profile
@@ -16,7 +15,7 @@ def reported_fault(message: object, status: int | None, limit_ends: float | None
     """`limit_ends` is when the subscription's allowance returns, if the program said that it is used up."""
     fault = stream_fault({"message": message, "code": status})
     if limit_ends and (status == 429 or fault.kind in ("limit", "transient")):
-        return replace(fault, kind="limit", retry_after=max(limit_ends - time.time(), 0))
+        return Fault("limit", fault.message, max(limit_ends - time.time(), 0))
     return fault
 
 

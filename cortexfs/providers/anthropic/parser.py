@@ -1,6 +1,5 @@
 """Reads the Messages API. Several content blocks may be open at once."""
 
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -60,10 +59,9 @@ _EVENT = msgspec.json.Decoder(_Event)
 _MESSAGE = msgspec.json.Decoder(_Message)
 
 
-@dataclass(slots=True)
-class _Block:
+class _Block(msgspec.Struct):
     start: _Content
-    pieces: list[str] = field(default_factory=list)
+    pieces: list[str] = []
     signature: str = ""
 
 
@@ -121,7 +119,7 @@ class AnthropicParser(Parser):
         return (
             usage
             if self._counted
-            else replace(usage, doubt="the output tokens were never reported", partial=True)
+            else msgspec.structs.replace(usage, doubt="the output tokens were never reported", partial=True)
         )
 
     def _end(self, ending: _Content | _Message) -> None:

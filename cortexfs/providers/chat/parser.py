@@ -1,6 +1,5 @@
 """Reads Chat Completions. "Compatible" servers bend this format, so little is taken for granted."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -51,6 +50,7 @@ class _Choice(Wire):
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
     usage: RawUsage | None = None
     error: Any = None
 
@@ -65,12 +65,11 @@ class _Chunk(Wire):
 _DECODER = msgspec.json.Decoder(_Chunk)
 
 
-@dataclass(slots=True)
-class _Call:
+class _Call(msgspec.Struct):
     index: int | None
     id: str | None
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = []
     opaque: dict[str, Any] | None = None
 
     @property
@@ -130,6 +129,8 @@ class ChatParser(Parser):
         self._usage = choice.usage or self._usage
         if choice.error:
             self.fault = stream_fault(choice.error)
+        elif (native := choice.native_finish_reason) and native.startswith("MALFORMED") and not self._calls:
+            self.fault = Fault("transient", f"the reply ended with {native}")  # OpenRouter calls that a stop.
         # Gemini adds its own reason after a colon.
         elif (reason := choice.finish_reason and choice.finish_reason.partition(":")[0]) in _FAILURES:
             self.fault = self.fault or Fault("transient", f"the reply ended with {choice.finish_reason}")
