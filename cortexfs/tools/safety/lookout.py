@@ -106,12 +106,12 @@ class Lookout:
     def _program_settings(self) -> dict[str, str]:
         """Each that exists within the command's reach, and each link on the way, with where it leads."""
         paths = self._confinement.program_settings
-        links = [path.parent for path in paths if path.parent.is_symlink()]
+        links = [str(path.parent) for path in paths if path.parent.is_symlink()]
         files = [os.path.join(os.path.realpath(path.parent), path.name) for path in paths]
         return {
-            str(path): os.path.realpath(path)
+            path: os.path.realpath(path)
             for path in (*links, *files)
-            if os.path.lexists(path) and self._confinement.level(str(path)) in ("writable", "protected")
+            if os.path.lexists(path) and self._confinement.level(path) in ("writable", "protected")
         }
 
     def _is_the_users(self, path: str) -> bool:
