@@ -43,6 +43,10 @@ class Board:
         return iter(list(self.tasks.values()))
 
     def __getitem__(self, id: str) -> Task:
+        if id not in self.tasks and self.is_met(id):
+            raise NotFoundError(
+                f"Task {id} is done, and is no longer in TASKS.yaml. For more work, add a task."
+            )
         if id not in self.tasks:
             raise NotFoundError(f"Project {self.project} has no task {id}. `cortexfs task list` shows them.")
         return self.tasks[id]

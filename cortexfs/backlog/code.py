@@ -1,9 +1,11 @@
 """A project's code: its branch, and the worktrees whose work is merged there. Every call blocks."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.projects import Project
+from cortexfs.backlog.task import Task
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.git import Git
 from cortexfs.workspaces import branches
@@ -12,10 +14,17 @@ from cortexfs.workspaces.worktrees import Worktrees
 
 
 class Code:
-    def __init__(self, project: Project, workspaces: Workspaces, worktrees: Worktrees) -> None:
+    def __init__(
+        self,
+        project: Project,
+        workspaces: Workspaces,
+        worktrees: Worktrees,
+        holds_secret: Callable[[bytes], bool],
+    ) -> None:
         self._project = project
         self._workspaces = workspaces
         self._worktrees = worktrees
+        self._holds_secret = holds_secret
         self.ref = f"refs/heads/{project.branch}"
 
     @cached_property
@@ -77,7 +86,7 @@ class Code:
     def commit(self, board: Board, id: str) -> None:
         """Put what is in the task's worktree on its own branch."""
         if worktree := board.work_on(id).worktree:
-            message = f"{board[id].title}\n\nTask: {board.project}/{id}"
+            message = f"{self._title(board[id])}\n\nTask: {board.project}/{id}"
             tip = self._worktrees.open(worktree).commit(message)
             if (base := self._git("merge-base", self.ref, tip)) != tip:
                 board.record(id, change=(base, tip))
@@ -90,9 +99,13 @@ class Code:
         if work.worktree and work.change:
             if files := self._unresolved(work.change[1]):
                 raise branches.MergeConflictError(files)
-            message = f"Merge task {id}: {board[id].title}"
+            message = f"Merge task {id}: {self._title(board[id])}"
             branches.merge_into(self._git, self._project.branch, work.change[1], message)
             board.record(id, merged=True)
+
+    def _title(self, task: Task) -> str:
+        """For a commit that the user will push."""
+        return f"Task {task.id}" if self._holds_secret(task.text.encode()) else task.title
 
     def _unresolved(self, tree: str) -> list[str]:
         """The files that still hold conflict markers from `catch_up`."""

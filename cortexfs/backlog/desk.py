@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -98,7 +99,7 @@ class Desk:
         return found[0]
 
     def code(self, project: Project) -> Code:
-        return Code(project, self.workspaces, self.worktrees)
+        return Code(project, self.workspaces, self.worktrees, self.holds_secret)
 
     def require_template(self, name: str | None) -> None:
         """Raise unless a thread can be started by that name."""
@@ -133,7 +134,15 @@ class Desk:
     async def commit(self, project: Project, board: Board) -> None:
         if board.story:
             paths = [project.tasks_file, project.binding_file, *map(project.ledger_file, board.ledgers)]
-            await self.history.commit(paths, "\n\n".join(board.story))
+            await self.keep(project, paths, "\n\n".join(board.story))
+
+    async def keep(self, project: Project, paths: Sequence[Path], message: str) -> None:
+        """Commit with a message that quotes tasks, and so may hold all or part of a credential in one."""
+        quoted = (message + project.last_read).encode()
+        await self.history.commit(paths, f"Update {project.name}" if self.holds_secret(quoted) else message)
+
+    def holds_secret(self, data: bytes) -> bool:
+        return self.config.current.holds_secret(data)
 
     async def change_patiently(self, project: Project, edit: Callable[[Board], T]) -> T:
         """Waits while the file is half typed, for changes that must not be lost over that."""

@@ -76,7 +76,7 @@ class Duties:
         except CortexError as error:
             tree = str(error)
         paths = [manager_folder(self._desk.home, task.project, task.id), project.folder / "notes"]
-        await self._desk.history.commit(paths, f"{subject}\n\n{tree}\n\nThread: {thread.id}")
+        await self._desk.keep(project, paths, f"{subject}\n\n{tree}\n\nThread: {thread.id}")
 
     async def settle(self, thread: Thread, ending: Ending) -> Ending:
         task = _task(thread)

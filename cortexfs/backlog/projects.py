@@ -58,6 +58,11 @@ class Project:
         self._due_file = home.meta / f"backlog-due-{name}.json"
         self._parsed: Document | None = None
 
+    @property
+    def last_read(self) -> str:
+        """The text of `TASKS.yaml`, as it was last read or written here."""
+        return self._parsed.text if self._parsed else ""
+
     def lock(self) -> AbstractContextManager[None]:
         return short_lock(self.home, f"project-{self.name}")
 

@@ -108,7 +108,13 @@ for _action, _summary in MOVES.items():
 @click.option(
     "--child", metavar="ID", shell_complete=task_ids, help="The child, when the id given is its manager's."
 )
-@click.option("--verdict", "given", required=True, type=click.Choice(["accepted", "rejected"]))
+@click.option(
+    "--verdict",
+    "given",
+    required=True,
+    type=click.Choice(["accepted", "rejected"]),
+    help="Accepting merges its work.",
+)
 @click.option("--note", "text", default="", help="What is missing. A rejection needs one.")
 @invoked
 def verdict(

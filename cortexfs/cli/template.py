@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cortexfs.authoring import catalog, edits, validation
 from cortexfs.authoring.diagram import draw
-from cortexfs.authoring.names import Ref, find, qualified
+from cortexfs.authoring.names import find, named, qualified
 from cortexfs.authoring.rehearsal import Script, rehearse
 from cortexfs.authoring.usage import Usage
 from cortexfs.cli import template_text as text
@@ -16,13 +16,14 @@ from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo, note
 from cortexfs.cli.template_editor import edit_in_editor, read_draft, save
 from cortexfs.config.defaults import stock_files
+from cortexfs.config.definitions import Template
 from cortexfs.config.documents import Document
 from cortexfs.config.library import Config, Library
-from cortexfs.errors import CortexError
+from cortexfs.errors import CortexError, NotFoundError
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-named = click.argument("name", shell_complete=definition_names)
-optionally_named = click.argument("name", required=False, shell_complete=definition_names)
+by_name = click.argument("name", shell_complete=definition_names)
+by_optional_name = click.argument("name", required=False, shell_complete=definition_names)
 yes_option = click.option(
     "--yes", "-y", is_flag=True, help="Go ahead although live threads or open tasks are affected."
 )
@@ -42,6 +43,13 @@ def _library(cli: Invocation) -> Library:
     return Config(cli.home).current
 
 
+def _template(cli: Invocation, name: str) -> Template:
+    library = _library(cli)
+    if (ref := find(library, name)).kind != "template":
+        raise CortexError(f"{ref} is no template. `cortexfs template refs {ref}` names those that use it.")
+    return library.template(ref.name)
+
+
 @template.command("list")
 @click.option("--kind", type=click.Choice(["agent", "template", "shell"]), help="Only this kind.")
 @invoked
@@ -51,7 +59,7 @@ def list_(cli: Invocation, kind: str | None) -> None:
 
 
 @template.command()
-@named
+@by_name
 @invoked
 def show(cli: Invocation, name: str) -> None:
     """Show a definition, and how each of a template's edges is read."""
@@ -60,7 +68,7 @@ def show(cli: Invocation, name: str) -> None:
 
 
 @template.command()
-@optionally_named
+@by_optional_name
 @click.option("--file", type=FILE, help="Check the world in which this file is saved as NAME.")
 @invoked
 def validate(cli: Invocation, name: str | None, file: Path | None) -> None:
@@ -84,7 +92,7 @@ def validate(cli: Invocation, name: str | None, file: Path | None) -> None:
 
 
 @template.command()
-@named
+@by_name
 @invoked
 def refs(cli: Invocation, name: str) -> None:
     """Show a definition's files, and the definitions, live threads and open tasks that use it."""
@@ -94,7 +102,7 @@ def refs(cli: Invocation, name: str) -> None:
 
 
 @template.command()
-@named
+@by_name
 @click.option("--file", type=FILE, help="Save this file's content instead of opening an editor.")
 @click.option("--hash", "base", metavar="HASH", help="Refuse unless the present content has this hash.")
 @yes_option
@@ -102,7 +110,10 @@ def refs(cli: Invocation, name: str) -> None:
 def edit(cli: Invocation, name: str, file: Path | None, base: str | None, yes: bool) -> None:
     """Edit or create a definition in $VISUAL or $EDITOR. A refused save keeps your text."""
     library = _library(cli)
-    ref = find(library, name, changing=True)
+    try:
+        ref = find(library, name, changing=True)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error}\nA new one is named with its kind, as in agent/{name}.") from None
     base = base or edits.current_hash(library, ref)
     if file:
         save(cli, validation.Change(ref.kind, ref.name, read_draft(file), base), yes=yes)
@@ -111,21 +122,21 @@ def edit(cli: Invocation, name: str, file: Path | None, base: str | None, yes: b
 
 
 @template.command()
-@named
+@by_name
 @click.argument("new_name")
 @invoked
 def copy(cli: Invocation, name: str, new_name: str) -> None:
     """Copy a definition under a new name. To rename, copy it, update what uses it, and delete it."""
     library = _library(cli)
     target = qualified(new_name)
-    ref = qualified(name) or (Ref(target.kind, name) if target else find(library, name, changing=True))
+    ref = qualified(name) or (named(target.kind, name) if target else find(library, name, changing=True))
     if target and target.kind != ref.kind:
         raise CortexError(f"A copy of {ref} is of the same kind, so it cannot be {target}.")
-    save(cli, edits.copying(library, ref, target.name if target else new_name), yes=False)
+    save(cli, edits.copying(library, ref, (target or named(ref.kind, new_name)).name), yes=False)
 
 
 @template.command()
-@named
+@by_name
 @yes_option
 @invoked
 def delete(cli: Invocation, name: str, yes: bool) -> None:
@@ -138,7 +149,7 @@ def delete(cli: Invocation, name: str, yes: bool) -> None:
 
 
 @template.command()
-@named
+@by_name
 @yes_option
 @invoked
 def reset(cli: Invocation, name: str, yes: bool) -> None:
@@ -152,7 +163,7 @@ def reset(cli: Invocation, name: str, yes: bool) -> None:
 
 
 @template.command()
-@optionally_named
+@by_optional_name
 @invoked
 def diff(cli: Invocation, name: str | None) -> None:
     """Show how a definition and its parts, or all files, differ from the shipped ones."""
@@ -162,17 +173,17 @@ def diff(cli: Invocation, name: str | None) -> None:
 
 
 @template.command()
-@named
+@by_name
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart.")
 @invoked
 def graph(cli: Invocation, name: str, mermaid: bool) -> None:
     """Draw a template's steps and transitions."""
-    diagram = draw(_library(cli).template(name.removeprefix("template/")))
+    diagram = draw(_template(cli, name))
     cli.show(diagram, (lambda shown: echo(shown.mermaid)) if mermaid else text.diagram)
 
 
 @template.command()
-@named
+@by_name
 @click.option(
     "--script", "file", type=FILE, help="A JSON file of replies, checks, approvals and expectations."
 )
@@ -200,7 +211,7 @@ def test(cli: Invocation, name: str, file: Path | None, replies: tuple[str, ...]
         script = replace(script, replies=script.replies | {step: (*script.replies.get(step, ()), said)})
     if expect is not None:
         script = replace(script, expect=replace(script.expect, path=tuple(expect.replace(",", " ").split())))
-    result = rehearse(_library(cli).template(name.removeprefix("template/")), script)
+    result = rehearse(_template(cli, name), script)
     cli.show(result, text.rehearsal)
     if not result.passed:
         raise SystemExit(1)

@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -20,14 +20,14 @@ from cortexfs.config.layers import Json, as_json
 from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestion
 from cortexfs.config.profiles import Profile
 from cortexfs.config.profiles_file import Profiles, load_profiles
-from cortexfs.config.reading import Reading
+from cortexfs.config.reading import Loaded, Reading, problems_of
 from cortexfs.config.secrets import VENDOR_KEY_NAMES, named_secrets
 from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
 from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
 from cortexfs.config.single_file import open_source
-from cortexfs.config.source import KINDS, PROFILES, Content, Kind, Source, is_name, path_of
+from cortexfs.config.source import KINDS, PROFILES, Kind, Source, is_name, path_of
 from cortexfs.errors import NotFoundError
-from cortexfs.home.credentials import MIN_LENGTH
+from cortexfs.home.credentials import secrets_in
 from cortexfs.home.paths import Home
 
 if TYPE_CHECKING:
@@ -35,21 +35,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Key = tuple[str, str]
-
-
-class Loaded(msgspec.Struct, Generic[T], frozen=True):
-    value: T | None
-    """None when there is no such file, or when it is broken and never was good."""
-    problems: tuple[Problem, ...]
-    files: dict[str, Content]
-    """What the outcome depends on, files that were looked for in vain included."""
-    stale: bool = False
-    """The value is the last good one, from before the errors."""
-
-    def require(self) -> T:
-        if self.value is None:
-            raise InvalidError(*errors_in(self.problems))
-        return self.value
 
 
 class Library:
@@ -113,9 +98,12 @@ class Library:
         files = (self.load_profiles().value, self.load_settings().value)
         return frozenset(secret for file in files if file for secret in file.secrets)
 
+    @cached_property
+    def _secret_bytes(self) -> frozenset[bytes]:
+        return frozenset(map(os.fsencode, {*self.secret_values, *secrets_in(os.environ, self.secret_names)}))
+
     def holds_secret(self, data: bytes) -> bool:
-        values = {*self.secret_values, *(os.environ.get(name, "") for name in self.secret_names)}
-        return any(os.fsencode(value) in data for value in values if len(value) >= MIN_LENGTH)
+        return any(secret in data for secret in self._secret_bytes)
 
     def has(self, kind: Kind, name: str) -> bool:
         return is_name(name) and self.source.read(path_of(kind, name)) is not None
@@ -262,11 +250,6 @@ class Library:
             *(agent for each in self.templates.values() for agent in each.agents.values()),
         ]
         return kept.value if any(agent.profile == name for agent in agents) else None
-
-
-def problems_of(loaded: Iterable[Loaded[Any]]) -> list[Problem]:
-    """Each problem once, although a broken agent also breaks its templates."""
-    return list(dict.fromkeys(problem for each in loaded for problem in each.problems))
 
 
 class Config:

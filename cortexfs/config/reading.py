@@ -1,8 +1,15 @@
-"""One attempt to load something: the files it read and the problems it met."""
+"""One attempt to load something: the files it read, the problems it met, and what came of it."""
+
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import InvalidError, Problem, errors_in
 from cortexfs.config.source import Content, Source, local_twin, to_text
+
+T = TypeVar("T")
 
 
 class Reading:
@@ -26,3 +33,23 @@ class Reading:
     def stop_on_errors(self) -> None:
         if errors := errors_in(self.problems):
             raise InvalidError(*errors)
+
+
+class Loaded(msgspec.Struct, Generic[T], frozen=True):
+    value: T | None
+    """None when there is no such file, or when it is broken and never was good."""
+    problems: tuple[Problem, ...]
+    files: dict[str, Content]
+    """What the outcome depends on, files that were looked for in vain included."""
+    stale: bool = False
+    """The value is the last good one, from before the errors."""
+
+    def require(self) -> T:
+        if self.value is None:
+            raise InvalidError(*errors_in(self.problems))
+        return self.value
+
+
+def problems_of(loaded: Iterable[Loaded[Any]]) -> list[Problem]:
+    """Each problem once, although a broken agent also breaks its templates."""
+    return list(dict.fromkeys(problem for each in loaded for problem in each.problems))

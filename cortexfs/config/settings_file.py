@@ -7,8 +7,10 @@ from pathlib import Path
 import msgspec
 
 from cortexfs.config.definitions import PermissionRule
+from cortexfs.config.documents import Document
 from cortexfs.config.file_programs import Role, shortcoming
 from cortexfs.config.layers import Json, flatten, nest, report
+from cortexfs.config.permissions import rule_mistakes
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, field_name, suggestion
 from cortexfs.config.reading import Reading
 from cortexfs.config.secrets import warn_of_secrets, written_secrets
@@ -52,7 +54,7 @@ def load_settings(reading: Reading, environment: Mapping[str, str], resources: J
     documents = reading.layers(SETTINGS)
     for document in documents:
         # A misspelt "permissions" or "dailyBudgetUsd" must not pass as a mere warning.
-        document.decode(Settings, "refuse_typos")
+        _check_file(document, document.decode(Settings, "refuse_typos"))
         warn_of_secrets(document)
     layers = {
         **_from_environment(environment, winning=False),
@@ -107,6 +109,17 @@ def _from_environment(environment: Mapping[str, str], *, winning: bool) -> dict[
                 raise InvalidError(Problem("error", "the environment", message, field=variable.name))
             layers[f"env:{variable.name}"] = nest(variable.setting.split("."), int(text))
     return layers
+
+
+def _check_file(document: Document, written: Settings) -> None:
+    mistakes = list(rule_mistakes(("permissions",), written.permissions))
+    for key, workspace in written.workspaces.items():
+        mistakes += rule_mistakes(("workspaces", key, "permissions"), workspace.permissions)
+        if not key.startswith(("/", "~")):
+            message = "which folder this is depends on where cortexfs starts; begin it with / or ~/"
+            document.report(("workspaces", key), message, "warning")
+    for path, message in mistakes:
+        document.report(path, message)
 
 
 def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from cortexfs.config.experiment import Experiment, Resources, TaskOverrides
+from cortexfs.config.experiment import Experiment, Resources, TaskOverrides, require_groups
 from cortexfs.config.layers import Json, as_json, flatten, leaves, nest
 from cortexfs.config.library import Library
 from cortexfs.config.settings import Settings
@@ -34,6 +34,7 @@ def settle(library: Library, experiment: Experiment | None = None) -> tuple[Sett
     layered = library.load_settings().require()
     if experiment:
         _check_runtime(experiment, _spelt_out(layered.settings))
+        require_groups(experiment, {*layered.settings.mcp_servers, *Settings().tool_exposure.deferred})
         varied = [layered.layers.get(EXPERIMENT, {}), as_json(experiment.overrides)]
         layered = from_layers({**layered.layers, EXPERIMENT: flatten(varied)})
         for profile in (varied[1].get("modelRoles") or {}).values():

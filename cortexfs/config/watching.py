@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -140,31 +140,7 @@ async def hints(
     """
     hint, stop = asyncio.Event(), asyncio.Event()
 
-    async def listen() -> None:
-        from watchfiles import awatch
-
-        try:
-            async for _ in awatch(
-                *folders,
-                watch_filter=lambda _, path: matters(path),
-                recursive=recursive,
-                stop_event=stop,
-                yield_on_timeout=True,
-                step=step_ms,
-                debounce=50,
-                rust_timeout=_RESCAN_MS,
-            ):
-                hint.set()
-        except FileNotFoundError:
-            LOG.debug("A folder vanished before it was watched.")
-        except (OSError, RuntimeError) as error:
-            LOG.warning("Files cannot be watched (%s), so they are checked every second.", error)
-        while not stop.is_set():
-            hint.set()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), _POLL_SECONDS)
-
-    listener = asyncio.create_task(listen())
+    listener = asyncio.create_task(_relay_events(folders, recursive, matters, step_ms, hint, stop))
     try:
         while True:
             yield
@@ -174,3 +150,36 @@ async def hints(
         # Cancelling `awatch` would wait for its timeout, while the stop event ends it within one step.
         stop.set()
         await asyncio.shield(listener)
+
+
+async def _relay_events(
+    folders: Sequence[str | Path],
+    recursive: bool,
+    matters: Callable[[str], bool],
+    step_ms: int,
+    hint: asyncio.Event,
+    stop: asyncio.Event,
+) -> None:
+    """Set `hint` on each event until `stop` is set. Where there are no events, set it every second."""
+    from watchfiles import awatch
+
+    try:
+        async for _ in awatch(
+            *folders,
+            watch_filter=lambda _, path: matters(path),
+            recursive=recursive,
+            stop_event=stop,
+            yield_on_timeout=True,
+            step=step_ms,
+            debounce=50,
+            rust_timeout=_RESCAN_MS,
+        ):
+            hint.set()
+    except FileNotFoundError:
+        LOG.debug("A folder vanished before it was watched.")
+    except (OSError, RuntimeError) as error:
+        LOG.warning("Files cannot be watched (%s), so they are checked every second.", error)
+    while not stop.is_set():
+        hint.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _POLL_SECONDS)

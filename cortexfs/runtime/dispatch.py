@@ -140,6 +140,11 @@ class ThreadHost:
                 return "cancelled"
             if found is None or can_work(tree, found) or await self._owner.engine.deliver(tree, thread):
                 return "due"
+            if each := next((each for each in tree.state(Threads) if each.open_gate), None):
+                raise NeedsPersonError(
+                    f"{each.id} asks: {each.open_gate} Answer with "
+                    f"`cortexfs thread reply {each.id} approve`, or with what must change."
+                )
             return "busy"
 
     async def resume(self, thread: str, session: str) -> RunHandle:

@@ -1,6 +1,5 @@
 """The ways to start a run. Each checks all that it can before anything is recorded or spent."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -181,7 +180,7 @@ class Starting(Parts):
             raise CortexError("The message is empty. Say what the agents should do.")
         handle = self.runs.prepare(tree, options, person, start.id)
         notices = self._checked(handle.run, start.plan.template)
-        start = dataclasses.replace(start, files=attach_files(handle.run.log(tree.root), files))
+        start = msgspec.structs.replace(start, files=attach_files(handle.run.log(tree.root), files))
         root = self.new_root(tree, start.plan.template.entry.agent, start.message, ref)
         return await self.runs.start(
             handle, lambda run: self.engine.start(run, start), start.message, notices, root

@@ -1,10 +1,9 @@
 """What a dispatched thread needs from the backlog. The engine knows tasks only through this protocol."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from cortexfs.threads.events import Ending, Wait
 from cortexfs.threads.state import Thread
@@ -21,8 +20,7 @@ class Subtask(Arguments, frozen=True):
     depends_on: Annotated[tuple[str, ...], Meta(description="Keys of other subtasks, or task ids.")] = ()
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(Struct, frozen=True):
     key: str
     """A thread is given each key once, however often it is offered."""
     text: str
@@ -30,8 +28,7 @@ class Notice:
     """Its first delivery ends the wait although tasks remain, as a stall does."""
 
 
-@dataclass(frozen=True)
-class News:
+class News(Struct, frozen=True):
     notices: Sequence[Notice] = ()
     remaining: Sequence[str] = ()
     """The awaited tasks that are neither done nor blocked."""

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
 _DECORATION = "*_ \t\u00a0\u3000"
 
 
-@dataclass(frozen=True, slots=True)
-class Contribution:
+class Contribution(Struct, frozen=True):
     before: str
     """The artifact as the step found it."""
     after: str

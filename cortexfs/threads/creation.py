@@ -1,6 +1,6 @@
 """The first lines of a thread: a new one, a child, or a fork."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_id
@@ -18,8 +18,7 @@ def new_thread_id() -> str:
     return new_id("thr", 8)
 
 
-@dataclass(frozen=True)
-class Beginning:
+class Beginning(Struct, frozen=True):
     id: str
     plan: Plan
     message: str

@@ -1,9 +1,9 @@
 """Starts, resumes and answers threads. The runtime makes the run; the engine does the work in it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cortexfs.config.definitions import Endpoint, Hooks, Template
@@ -42,13 +42,12 @@ __all__ = ["Engine", "Plan", "Start", "new_thread_id"]
 NO_METADATA = ev.Metadata()
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Struct, frozen=True):
     id: str
     plan: Plan
     message: str
     metadata: ev.Metadata = NO_METADATA
-    worktree: WorkspaceRef | bool | None = None
+    worktree: WorkspaceRef | None = None
     """From `plan_worktree`. It is made once the thread is recorded."""
     hooks: Sequence[Hooks] = ()
     """The caller's own. They follow the template's, and hold for this run only."""
@@ -85,9 +84,7 @@ class Engine:
 
     async def start(self, run: Run, start: Start) -> Outcome:
         workspace = run.tree.state(Sessions).sessions[run.root].workspace
-        worktree = (
-            await self.plan_worktree(workspace, start.message) if start.worktree is True else start.worktree
-        )
+        worktree = start.worktree
         plan = (
             Plan(start.plan.kind, plans.for_task(start.plan.template)) if start.metadata.task else start.plan
         )
@@ -231,3 +228,16 @@ class Engine:
             )
         if thread.landed:
             raise ConflictError(f"{thread.id} has been landed, and its worktree is gone. Start a new thread.")
+        ref = thread.created.workspace
+        if (
+            thread.task
+            and thread.is_done
+            and ref
+            and ref.worktree
+            and not self._services.workspaces.find(ref)
+        ):
+            # One made anew would hold the files from before the task, and nothing would merge it.
+            raise ConflictError(
+                f"The worktree of task {thread.task.id} is gone, so {thread.id} cannot go on. Reopen "
+                "the task with `cortexfs task uncomplete --note` or `unblock --note`, or add another."
+            )

@@ -1,8 +1,8 @@
 """Which template a thread goes by, given the name that it was started with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cortexfs.config.definitions import ACTIVE, DEFAULT_TEMPLATE, Agent, Endpoint, Template
@@ -21,8 +21,7 @@ SOLO_STEPS = 50
 """A lone agent takes further steps only when it is woken."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     kind: Kind
     template: Template
 

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from cortexfs.config.definitions import Agent, Endpoint, Template
-from cortexfs.config.variables import placed, render
-from cortexfs.config.variables import variables_in as variables_in
-from cortexfs.config.variables import with_time as with_time
+from cortexfs.config.variables import placed, render, with_time
 from cortexfs.text import shorten
 from cortexfs.threads.events import Handover, Move
 from cortexfs.threads.transitions import convergence_after
@@ -17,8 +16,7 @@ SHOWN_DIFF = 100_000
 """Characters. A generated folder must not fill the next agent's context."""
 
 
-@dataclass(frozen=True, slots=True)
-class Scene:
+class Scene(Struct, frozen=True):
     """Everything that a prompt may say, apart from the template."""
 
     message: str

@@ -4,8 +4,9 @@ A thread's position is a set of endpoints. One step runs at each; together they 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from decimal import Decimal
+
+from msgspec import Struct
 
 from cortexfs.config import graph, patterns
 from cortexfs.config.definitions import (
@@ -22,37 +23,33 @@ from cortexfs.threads.contribution import Contribution
 from cortexfs.threads.events import Check, Decision, Ending, Move
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     """A round's finished steps, and what was found out about them since."""
 
     at: tuple[Endpoint, ...]
     results: Sequence[Contribution]
-    checks: Mapping[str, Check] = field(default_factory=dict)
+    checks: Mapping[str, Check] = {}
     """By command."""
     decision: Decision | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Progress:
+class Progress(Struct, frozen=True):
     steps: int = 0
     spent: Decimal = Decimal(0)
-    counts: Mapping[str, int] = field(default_factory=dict)
+    counts: Mapping[str, int] = {}
     """Repeats so far, by edge."""
     approved: bool | None = None
     """The latest verdict, if there was one."""
 
 
-@dataclass(frozen=True, slots=True)
-class RunCommand:
+class RunCommand(Struct, frozen=True):
     """The decision needs this command's exit code."""
 
     command: str
     timeout_ms: int
 
 
-@dataclass(frozen=True, slots=True)
-class AskPerson:
+class AskPerson(Struct, frozen=True):
     """The decision needs a person's approval."""
 
     prompt: str

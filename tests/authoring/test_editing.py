@@ -10,7 +10,7 @@ import pexpect
 import pytest
 
 from cortexfs.authoring import edits
-from cortexfs.authoring.names import Ref
+from cortexfs.authoring.names import Ref, find
 from cortexfs.authoring.validation import Change, validate_all
 from cortexfs.config.defaults import copy_defaults
 from cortexfs.config.library import Config
@@ -221,3 +221,16 @@ def test_in_a_terminal_a_refused_text_can_be_edited_again(cortexfs, home, tmp_pa
 def test_a_prompts_copy_is_put_where_agents_look_for_it(cortexfs, home):
     cortexfs("template", "copy", "prompt/directives/coder.md", "mine.md")
     assert (home.prompts / "directives" / "mine.md").exists()
+
+
+def test_a_definition_can_be_named_by_its_file(home):
+    library = Config(home).current
+    spellings = ["coder.json", "agents/coder.json", str(home.definitions / "agents" / "coder.json")]
+    assert {find(library, text) for text in spellings} == {Ref("agent", "coder")}
+    assert find(library, "prompts/directives/coder.md") == Ref("prompt", "directives/coder.md")
+
+
+def test_a_file_that_looks_like_a_definition_but_is_never_read_is_named(home):
+    for path in ("mine.json", "agents/mine.json.txt", "agents/mine.yaml", "agents/coder.json~"):
+        (home.definitions / path).write_text("{}")
+    assert len([w for w in validate_all(Config(home).current).warnings if "ignored" in w.message]) == 3

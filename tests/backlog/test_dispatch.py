@@ -264,3 +264,32 @@ def test_a_sandboxed_shell_shapes_its_own_subtree_and_nothing_else(tasks, worksp
     assert all(words in seen[0] for words in ("thread ends well", "not yours", "Only a person", "cannot use"))
     done = dict.fromkeys(["job:top", "job:a", "job:b"], "done")
     assert tasks.states() == done | {"Other": "paused", "Idea": "unapproved"}
+
+
+def test_the_thread_of_a_merged_task_takes_no_agent(tasks, workspace):
+    repository(workspace)
+    id = tasks.add("job:a")
+    tasks("run")
+    refusal = tasks.cli("thread", "add", tasks.all()[id]["threadId"], "reviewer", code=2).stderr
+    assert "task uncomplete" in refusal
+    tasks("archive")
+    assert "no longer in TASKS.yaml" in tasks("uncomplete", id, code=2).stderr
+
+
+def test_a_task_that_waits_for_an_approval_says_so(tasks):
+    gate = {"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}
+    graph = {"agents": ["main"], "entryAgent": "main", "maxTotalSteps": 3, "transitions": [gate]}
+    tasks.cli.define("templates", "gated", graph)
+    id = tasks.add("job:a", template="gated")
+    assert "Ship it?" in tasks("run", code=4).stderr
+    tasks.cli("thread", "reply", tasks.all()[id]["threadId"], "approve")
+    tasks("run")
+    assert tasks.states() == {"job:a": "done"}
+
+
+def test_no_part_of_a_credential_in_a_task_is_committed(tasks, home, workspace, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", token := "ghp_0123456789abcdef")
+    repository(workspace)
+    tasks.add(f"job:a {'.' * 50} {token}")
+    tasks("run")
+    assert "ghp_" not in git(home.root, "log", "-p") + git(workspace, "log", "-p", "cortex/app")

@@ -66,6 +66,8 @@ def test_a_server_must_already_have_the_runtime(files):
         settle(files.library, experiment(files, runtime={"execution": {"agentWorkers": 2}}))
     with pytest.raises(NotFoundError, match="cheap"):
         settle(files.library, experiment(files, overrides={"modelRoles": {"compaction": "cheap"}}))
+    with pytest.raises(InvalidError, match='no tool group "nonesuch"'):
+        settle(files.library, experiment(files, overrides={"toolExposure": {"deferred": ["nonesuch"]}}))
 
 
 def test_provenance_has_commits_and_plugin_versions(files, workspace):

@@ -23,7 +23,8 @@ def directive(files, text, **others):
 
 
 def test_fills_variables_and_conditions(files):
-    child = "---\nextends: base.md\nrole: 007\nstrict: no\n---\n@fill(rules)\nAs ${role}, cite.\n@endfill\n"
+    child = "---\nextends: base.md\nrole: 007\nstrict: no\ntags: [a, b]\n---\n"
+    child += "@fill(rules)\nAs ${role}, cite.\n@endfill\n"
     loaded = directive(files, child, templates__base=BASE, base="The one in templates/ wins.")
     assert loaded.value.directive == "You are 007.\nAs 007, cite.\nNo guessing.\nReally.\nBye."
     assert loaded.problems == ()
@@ -60,7 +61,7 @@ def test_a_value_is_never_expanded_again(files):
         ("---\nx: 1\n---\n\n@if(x)\ntext\n", "a.md:5: @if(x) is never closed"),
         ("---\nx: 1\n---\n@block(b)\n@endif\n", "a.md:5: @endif has no @if to close"),
         ("---\nx: 1\ny: a: b\n---\n", "a.md:3: the frontmatter is not valid YAML"),
-        ("---\nx: [1]\n---\n", "must be text"),
+        ("---\nextends: [a.md]\n---\n", "must name one file"),
         pytest.param(
             f"---\nx: {'a' * 50_000}\n---\n" + "${x}" * 1000, "expands to more than 4 MiB", id="large"
         ),

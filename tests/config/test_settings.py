@@ -60,6 +60,7 @@ def test_one_variable_wins_over_the_file_and_the_others_are_fallbacks(files, mon
         ({"controlProfile": "gaurded"}, 'did you mean "guarded"?'),
         ({"mcpServers": {"x": {}}}, 'mcpServers.x: give either "command" or "url"'),
         ({"lsp": {"x": {"env": {"A": "b"}}}}, 'needs an explicit "command"'),
+        ({"permissions": [{"tool": "Bash(rm:*)", "action": "deny"}]}, '"tool": "Bash", "pattern": "rm *"'),
         ({"modelRoles": {"title": "x"}}, "no such role"),
     ],
 )

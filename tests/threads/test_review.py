@@ -187,3 +187,11 @@ def test_without_a_cap_a_step_can_delegate_to_a_model_with_no_price(team):
     team.agent("scout", "all clear")
     assert team.status(team.run(name="worker"))["steps"][0]["costUsd"] is None
     assert "all clear" in team.heard["worker"][1].tool_results[0]
+
+
+def test_a_cap_refuses_a_compaction_profile_with_no_price(team):
+    team.cortexfs.use_profile(team.server.profile(), brief=team.server.profile(price=None))
+    team.cortexfs.write("config/settings.json", {"modelRoles": {"compaction": "brief"}})
+    team.agent("worker", "draft")
+    assert "price" in team.cortexfs("thread", "run", "worker", "Mend it", "--max-cost", "1", code=2).stderr
+    assert team.run(name="worker")["text"] == "draft"

@@ -34,7 +34,7 @@ class Host(Protocol):
     async def start(self, template: str, message: str, task: TaskRef, workspace: WorkspaceRef) -> Started: ...
 
     async def position(self, thread: str, session: str) -> Position:
-        """Deliver the thread's news, and say where that leaves it."""
+        """Deliver the thread's news, and say where that leaves it. Raises if only a person can wake it."""
 
     async def resume(self, thread: str, session: str) -> Started: ...
 

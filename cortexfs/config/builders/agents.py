@@ -8,6 +8,7 @@ from cortexfs.config.builders.formats import AgentFile, Overrides
 from cortexfs.config.builders.prompts import FOLDERS, resolve_prompt
 from cortexfs.config.definitions import ACTIVE, Agent, Stage
 from cortexfs.config.documents import Document
+from cortexfs.config.permissions import rule_mistakes
 from cortexfs.config.problems import FieldPath, suggestion
 from cortexfs.config.reading import Reading
 from cortexfs.config.source import NAME_RULE, is_name
@@ -18,6 +19,8 @@ def build_agent(reading: Reading, document: Document, name: str) -> Agent:
     check_name(document, file.name, name)
     if name == ACTIVE:
         document.report(("name",), f'"{ACTIVE}" stands for the default agent; choose another name')
+    for path, message in rule_mistakes(("permissions",), file.permissions):
+        document.report(path, message)
     stages = {}
     for key, stage in file.stages.items():
         if not is_name(key):
@@ -40,12 +43,10 @@ def build_agent(reading: Reading, document: Document, name: str) -> Agent:
         permissions=file.permissions,
     )
     agent = override(reading, document, (), agent, file)
-    for key in (
-        key for key, stage in stages.items() if stage.continues_session and not agent.persist_session
-    ):
-        document.report(
-            ("stages", key, "continuesSession"), 'has no effect without "persistSession": true', "warning"
-        )
+    for key, each in stages.items():
+        if each.continues_session and not agent.persist_session:
+            message = 'has no effect without "persistSession": true'
+            document.report(("stages", key, "continuesSession"), message, "warning")
     reading.stop_on_errors()
     return agent
 

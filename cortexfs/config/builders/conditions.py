@@ -1,5 +1,6 @@
 """From a transition's `condition`, as written, to the typed condition."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -63,4 +64,8 @@ def _mistake(written: ConditionFile) -> tuple[str, str] | None:
             return "pattern", "this field is required"
         if flaw := patterns.flaw(written.pattern):
             return "pattern", f"not a usable regular expression: {flaw}"
+        if word := re.fullmatch(r"\^?\[([A-Z][A-Z_ ]{3,})\]\$?", written.pattern):
+            return "pattern", f'matches any one of these letters; for the word, write "\\\\[{word[1]}\\\\]"'
+        if re.fullmatch(r"/.+/g?i[gms]*", written.pattern):
+            return "pattern", 'leave out the slashes; "(?i)" at its start ignores case'
     return None

@@ -82,10 +82,14 @@ def _variables(path: str, text: str, first_line: int) -> dict[str, str] | None:
         return {}
     if not isinstance(root, MappingNode):
         return None
+    # Lists and mappings, such as a note's tags, are there for other tools.
+    values = {}
     for key, value in root.value:
-        if not (isinstance(key, ScalarNode) and isinstance(value, ScalarNode)):
-            raise _error(path, first_line + key.start_mark.line, "a frontmatter value must be text")
-    return {key.value: value.value for key, value in root.value}
+        if isinstance(key, ScalarNode) and isinstance(value, ScalarNode):
+            values[key.value] = value.value
+        elif key.value == "extends":
+            raise _error(path, first_line + key.start_mark.line, "`extends` must name one file")
+    return values
 
 
 def _error(path: str, line: int, message: str) -> InvalidError:

@@ -1,6 +1,6 @@
 """From a template's graph, as written or as expanded from a shell, to the template that runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -49,7 +49,7 @@ def assemble(reading: Reading, document: Document, name: str, file: GraphFile, f
     if file.entry_stage and entry.agent in agents:
         entry = endpoints.one(("entryStage",), f"{entry.agent}:{file.entry_stage}", entering=True)
     edges = [endpoints.edge(("transitions", index), rule) for index, rule in enumerate(file.transitions)]
-    _check_joins(document, edges)
+    _check_joins(document, entry, edges)
     reached = graph.distances(entry, edges)
     for index, (edge, rule) in enumerate(zip(edges, file.transitions, strict=True)):
         at = ("transitions", index, "condition")
@@ -124,12 +124,22 @@ class _Endpoints:
         return side
 
 
-def _check_joins(document: Document, edges: list[Transition]) -> None:
+def _check_joins(document: Document, entry: Endpoint, edges: list[Transition]) -> None:
+    """Parallel steps are left together. A rule for one of them alone would skip its verdict."""
     groups = [edge.targets for edge in edges if len(edge.targets) > 1]
+    alone = [entry, *(edge.targets[0] for edge in edges if len(edge.targets) == 1)]
     for index, edge in enumerate(edges):
+        at = ("transitions", index, "from")
         if len(edge.sources) > 1 and not any(_joins(edge, group) for group in groups):
-            message = 'these steps never run together; list exactly the steps of one parallel "to"'
-            document.report(("transitions", index, "from"), message)
+            document.report(at, 'these steps never run together; list exactly the steps of one parallel "to"')
+        elif len(edge.sources) == 1 and not _among(edge.sources[0], alone):
+            for group in [group for group in groups if _among(edge.sources[0], group)][:1]:
+                names = ", ".join(f'"{step}"' for step in group)
+                document.report(at, f'"{edge.sources[0]}" only runs in parallel; write "from": [{names}]')
+
+
+def _among(source: Endpoint, steps: Sequence[Endpoint]) -> bool:
+    return any(graph.matches(source, step) for step in steps)
 
 
 def _joins(edge: Transition, group: tuple[Endpoint, ...]) -> bool:
