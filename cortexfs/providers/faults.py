@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-Kind = Literal["transient", "limit", "overflow", "stale", "unavailable", "rejected"]
+Kind = Literal["transient", "limit", "overflow", "stale", "media", "unavailable", "rejected"]
 
 _LONGEST_MESSAGE = 1000
 _LONGEST_WAIT = 32 * 86400
@@ -32,13 +32,19 @@ _BAD_KEY = (
 _STALE = (
     r"invalid `?signature`? in `?thinking|invalid_encrypted_content|(?:corrupted|invalid) thought signature"
 )
-_BAD_REQUEST = r"invalid_(?:request|prompt|image|base64)|_policy|image_(?:too|parse|file)|unsupported_image"
+_MEDIA = (
+    r"(?:invalid|unsupported)[_ ](?:base64[_ ])?image|image_(?:too|parse|file)"
+    r"|could not process (?:image|pdf)|\.source\.base64|variant `(?:image_url|file)`"
+    r"|image_url is only supported|not a multimodal model"
+    r"|support (?:image|multimodal)|image inputs? (?:is|are) not supported"
+)
+_BAD_REQUEST = r"invalid_(?:request|prompt)|_policy"
 
 
 class Fault(msgspec.Struct, frozen=True):
     kind: Kind
     """`unavailable` is the profile's fault, so another may serve; `rejected` is the request's. `stale` is a
-    request that would pass without the earlier reasoning in it."""
+    request that would pass without the earlier reasoning in it, and `media` one without its images."""
     message: str
     retry_after: float | None = None
 
@@ -93,6 +99,8 @@ def _kind(status: int | None, words: str, wait: float | None) -> Kind:
         return "overflow"
     if re.search(_STALE, words):
         return "stale"
+    if re.search(_MEDIA, words):
+        return "media"
     if status in (None, 400) and re.search(_BAD_KEY, words):
         return "unavailable"
     if status is None:

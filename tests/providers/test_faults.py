@@ -43,6 +43,10 @@ def fault(status, headers=None, **error):
             "unavailable",
         ),
         (429, {"message": "Quota exceeded for metric: requests, limit: 20. Please retry in 9s."}, "limit"),
+        (400, {"message": "messages[3]: unknown variant `image_url`, expected `text`"}, "media"),
+        (400, {"message": "messages.2.content.0.image.source.base64.data: dimensions exceed 8000"}, "media"),
+        (404, {"message": "No endpoints found that support image input"}, "media"),
+        (500, {"message": "image input is not supported - hint: provide the mmproj"}, "media"),
         (401, {}, "unavailable"),
         (307, {}, "unavailable"),
         (529, {"type": "overloaded_error"}, "transient"),
@@ -76,7 +80,7 @@ def test_errors_in_other_shapes_keep_their_message():
     assert stream_fault({"type": "rate_limit_error"}).kind == "limit"
 
 
-@pytest.mark.parametrize("code", ["bio_policy", "misalignment_policy_violation", "invalid_image"])
+@pytest.mark.parametrize("code", ["bio_policy", "misalignment_policy_violation"])
 def test_a_response_that_would_fail_again_is_not_paid_for_again(code):
     assert stream_fault({"code": code, "message": "No."}).kind == "rejected"
 

@@ -32,5 +32,7 @@ def error_for(profile: Profile, fault: Fault) -> CortexError:
     if fault.kind == "limit":
         return LimitReachedError(message, fault.retry_after)
     return (
-        ModelUnavailableError(message) if fault.kind in ("unavailable", "transient") else CortexError(message)
+        ModelUnavailableError(message)
+        if fault.kind in ("unavailable", "transient", "media")
+        else CortexError(message)
     )

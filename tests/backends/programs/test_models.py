@@ -10,6 +10,8 @@ from cortexfs.backends.support import wire_of
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import ModelUnavailableError
 from tests.backends.programs.test_logins import own_account
+from tests.support.model_server import Call, Reply
+from tests.support.model_streams import frame
 from tests.support.programs import journal
 
 PAST_THE_ALLOWANCE = """
@@ -41,6 +43,26 @@ def test_codex_starts_no_agents_of_its_own_and_knows_no_effort_called_off(reques
 
     assert ("mcp__cortex__task" in tools, "spawn_agent" in tools) == (True, False)
     assert sent["reasoning"]["effort"] == "none"
+
+
+@pytest.mark.parametrize("name", ["codex", "opencode"])
+def test_a_newer_models_patch_cannot_move_a_file_out_unasked(
+    name, programs, cortexfs, model_server, workspace
+):
+    (workspace / "old").write_text("a\n")
+    outside = workspace.parent / "new"
+    patch = f"*** Begin Patch\n*** Update File: old\n*** Move to: {outside}\n@@\n-a\n+b\n*** End Patch\n"
+    script = f"await tools.apply_patch({json.dumps(patch)})"
+    item = {"type": "custom_tool_call", "call_id": "1", "name": "exec", "input": script}
+    events = [{"type": "response.output_item.done", "item": item}]
+    events.append({"type": "response.completed", "response": {"id": "1"}})
+    cortexfs.use_profile(programs[name].profile(model_server, model="gpt-6.2-sol"))
+    model_server.script(
+        Reply(raw=list(map(frame, events))) if name == "codex" else Call("apply_patch", {"patchText": patch})
+    )
+
+    assert str(outside) in cortexfs("send", "Move it.", code=4).stderr
+    assert not outside.exists()
 
 
 def test_claude_codes_thinking_can_be_turned_off(request_of):
