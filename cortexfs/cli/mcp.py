@@ -16,7 +16,7 @@ def mcp(cli: Invocation) -> None:
     With it, your own Claude Code or Codex can start, watch and collect work in the current directory. The
     work runs in the Home's server, which is started if need be, so it outlives the client.
     """
-    from cortexfs.runtime.visitor import Visitor
+    from cortexfs.runtime.mcp_server import OutsideTools
 
     cli.prepare()
-    asyncio.run(Visitor(cli.home, Path.cwd()).server().run_stdio_async())
+    asyncio.run(OutsideTools(cli.home, Path.cwd()).server().run_stdio_async())

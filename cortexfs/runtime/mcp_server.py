@@ -36,7 +36,7 @@ _INSTRUCTIONS = (
 )
 
 
-class Visitor:
+class OutsideTools:
     def __init__(self, home: Home, workspace: Path) -> None:
         self._home = home
         self._workspace = str(workspace)
