@@ -47,6 +47,7 @@ function moves(task) {
 function details(task, move) {
   const button = (action) => ui.action(action[0].toUpperCase() + action.slice(1), () => move(action));
   const other = (id) => [ui.link(path`/tasks/${task.project}/${id}`, id), " "];
+  const needs = (task["depends-on"] ?? []).filter((id) => !task.children.includes(id));
   const facts = ui.facts({
     Project: task.project,
     Template: task.template,
@@ -55,7 +56,7 @@ function details(task, move) {
     Branch: task.branch,
     Thread: task.threadId && ui.link(path`/threads/${task.threadId}`, task.threadId),
     Parent: task.parent && other(task.parent),
-    "Depends on": task["depends-on"]?.length > 0 && task["depends-on"].map(other),
+    "Depends on": needs.length > 0 && needs.map(other),
     Children: task.children.length > 0 && task.children.map(other),
   });
   return [
