@@ -6,10 +6,12 @@ import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from cortexfs.errors import CortexError
-from cortexfs.home.files import write_all
+from cortexfs.home.files import sync_file, sync_folder, write_all
 
 BLOCK = 1 << 20
 SPARE_BYTES = 16 << 20
@@ -78,8 +80,7 @@ def _mode(path: str, mode: int) -> int:
 
 def copy_over(source: str, target: str, *, durable: bool = False, length: int | None = None) -> None:
     """Copy so that `target` is whole or as it was, whenever this stops."""
-    folder, name = os.path.split(target)
-    draft = f"{folder}/.{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}.tmp"
+    folder, draft = os.path.dirname(target), _draft_of(target)
     if not os.path.isdir(folder):
         os.makedirs(folder)
     elif os.path.lexists(draft):
@@ -92,6 +93,33 @@ def copy_over(source: str, target: str, *, durable: bool = False, length: int | 
     except OSError:
         Path(draft).unlink(missing_ok=True)
         raise
+
+
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which appears only when it is whole, and which only its owner can read."""
+    draft = Path(_draft_of(str(path)))
+    draft.unlink(missing_ok=True)
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+            file.flush()
+            sync_file(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def _draft_of(target: str) -> str:
+    """Always the same name, so that the next attempt clears away what a killed one left."""
+    folder, name = os.path.split(target)
+    return f"{folder}/.{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}.tmp"
+
+
+def require_folder_of(file: Path) -> None:
+    if not file.parent.is_dir():
+        raise CortexError(f"The folder {file.parent} does not exist.")
 
 
 def digest(path: str) -> str:

@@ -30,7 +30,7 @@ def is_sound(home: Home, name: str) -> bool:
         content = zlib.decompress((home.snapshots / "objects" / name).read_bytes())
     except zlib.error:
         return False
-    return _path(hashlib.sha1(content).hexdigest()) == name
+    return object_path(hashlib.sha1(content).hexdigest()) == name
 
 
 def _named_in(folders: Iterable[Path | str]) -> set[str]:
@@ -45,13 +45,13 @@ def _named_in(folders: Iterable[Path | str]) -> set[str]:
 
 def has_any(home: Home, folders: Iterable[Path]) -> bool:
     """Whether these trees name a snapshot that is in the store."""
-    return any((home.snapshots / "objects" / _path(name)).exists() for name in _named_in(folders))
+    return any((home.snapshots / "objects" / object_path(name)).exists() for name in _named_in(folders))
 
 
 def needed_by(home: Home, folders: Iterable[Path | str], repository: Home) -> set[str]:
     """Whatever these trees' journals name, and all inside it. Git runs in `repository`'s own store."""
     present = stored(home)
-    wanted = "".join(f"{name}\n" for name in _named_in(folders) if _path(name) in present).encode()
+    wanted = "".join(f"{name}\n" for name in _named_in(folders) if object_path(name) in present).encode()
     if not wanted:
         return set()
     environment = {
@@ -59,7 +59,7 @@ def needed_by(home: Home, folders: Iterable[Path | str], repository: Home) -> se
         "GIT_OBJECT_DIRECTORY": str(home.snapshots / "objects"),
     }
     listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin")
-    return set(map(_path, Git(repository.root, environment)(*listing, stdin=wanted).split())) & present
+    return set(map(object_path, Git(repository.root, environment)(*listing, stdin=wanted).split())) & present
 
 
 def copy_objects(source: Home, target: Home, objects: Iterable[str]) -> None:
@@ -88,5 +88,5 @@ def drop(home: Home, objects: Iterable[str]) -> int:
     return freed
 
 
-def _path(name: str) -> str:
+def object_path(name: str) -> str:
     return f"{name[:2]}/{name[2:]}"

@@ -1,6 +1,5 @@
 """`cortexfs export` and `cortexfs import`."""
 
-import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import get_args
 
 import click
 
+from cortexfs.archive import copying
 from cortexfs.archive.rollout.exporting import Format
 from cortexfs.archive.rollout.importing import Imported
 from cortexfs.cli.completion import run_ids, session_ids
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo, note, one_line
 from cortexfs.errors import CortexError
-from cortexfs.home.files import sync_file, sync_folder
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.runtime.api.transfer import ExportRequest, ImportRequest, import_session
@@ -71,22 +70,11 @@ def export(session: str, forms: tuple[str, ...], run: str | None, output: str, h
 
 
 def _save(path: Path, chunks: Iterable[bytes]) -> int:
-    """The file appears only when it is whole, and only its owner can read it."""
-    if not path.parent.is_dir():
-        raise CortexError(f"The folder {path.parent} does not exist.")
+    copying.require_folder_of(path)
     if path.exists() and not path.is_file():
         raise CortexError(f"{path} is not a plain file. Name one, or `-` for stdout.")
-    draft = path.with_name(f".cortexfs-{os.urandom(4).hex()}.tmp")
-    try:
-        draft.touch(0o600, exist_ok=False)
-        with draft.open("wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            sync_file(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    with copying.private_file(path) as file:
+        file.writelines(chunks)
     return path.stat().st_size
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath
-from cortexfs.home.credentials import MIN_LENGTH as MIN_LENGTH
 from cortexfs.home.credentials import is_secret, is_secret_name
 
 VENDOR_KEY_NAMES = frozenset(

@@ -20,9 +20,17 @@ def copies_of(fork: Path, root: str) -> Iterator[Path]:
         yield from place.glob(f"{root}.*")
 
 
-def copies_along(fork: Path, roots: Sequence[str]) -> list[Path]:
-    """The copies of the last root, where each root is the source of the one before."""
-    found = [fork]
-    for root in roots:
-        found = list(dict.fromkeys(copy for each in found for copy in copies_of(each, root)))
-    return found
+def copies_along(fork: Path, roots: Sequence[str]) -> Iterator[Path]:
+    """The copies of the last root, where each is the source of the one before.
+
+    They come one at a time, since only a look for further branches lists the Home's sessions.
+    """
+    if not roots:
+        yield fork
+        return
+    seen = set()
+    for heir in copies_along(fork, roots[:-1]):
+        for copy in copies_of(heir, roots[-1]):
+            if copy not in seen:
+                seen.add(copy)
+                yield copy

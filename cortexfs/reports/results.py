@@ -50,9 +50,14 @@ def run_gaps(tree: Tree, run_id: str) -> list[str]:
     return gaps
 
 
+def ended_commands(tree: Tree) -> set[tuple[str, str]]:
+    """The session and call of each command whose output is recorded to its end."""
+    return {(each.session, each.call) for each, _ in tree.scan(ProcessOutput) if each.exit_code is not None}
+
+
 def _cut_off_commands(tree: Tree, run_id: str) -> list[str]:
     """Output is recorded a megabyte at a time, so an owner that dies takes the rest with it."""
-    ended = {(each.session, each.call) for each, _ in tree.scan(ProcessOutput) if each.exit_code is not None}
+    ended = ended_commands(tree)
     started = (each for each, _ in tree.scan(ToolStarted) if each.run == run_id and each.name == "Bash")
     allowed = (each for each in started if each.authorization and each.authorization.decision == "allow")
     return [each.call for each in allowed if (each.session, each.call) not in ended]

@@ -80,3 +80,12 @@ def test_the_loop_goes_on_during_a_deletion_and_work_that_starts_meanwhile_is_sp
         asyncio.run(open_it_once_its_tombstone_is_begun())
     assert (laptop.json("session", "show", session), verify(laptop.home)) == (before, [])
     assert calls_paid(laptop.json("stats")) == 1
+
+
+def test_snapshots_that_a_busy_owner_left_go_with_the_next_deletion(laptop, model_server):
+    model_server.script(Call("Write", {"file_path": "a.txt", "content": "a"}), "done")
+    wrote, talked = (laptop.events("send", "hello")[-1]["sessionId"] for _ in range(2))
+    asyncio.run(delete_session(laptop.home, wrote, busy={talked}))
+    assert list(laptop.home.snapshots.glob("objects/??/*"))
+    laptop("session", "delete", talked)
+    assert not list(laptop.home.snapshots.glob("objects/??/*"))

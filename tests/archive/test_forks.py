@@ -1,7 +1,10 @@
 """A fork stores only what is new in it, and keeps what it needs wherever it goes."""
 
+import os
 import random
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -120,8 +123,14 @@ async def test_a_fork_of_a_fork_is_whole_wherever_it_goes(study, home, model_ser
     assert not [path for path in home.sessions.rglob("*.jsonl") if b"confidence" in path.read_bytes()]
     pack(home, tmp_path / "home.tar.gz")
     merge(unpacker := new_home(tmp_path / "unpacker"), tmp_path / "home.tar.gz")
+    with tarfile.open(tmp_path / "home.tar.gz") as archive:
+        assert sum(entry.islnk() for entry in archive) == 2
+    merge(
+        by_hand := new_home(tmp_path / "by hand"),
+        Path(shutil.make_archive(tmp_path / "own", "tar", *os.path.split(home.root))),
+    )
     move(home, (moved := Home(tmp_path / "moved")).root)
-    for place in (unpacker, moved):
+    for place in (unpacker, by_hand, moved):
         check(place)
         assert disk(place.sessions) == disk(home.sessions)
 

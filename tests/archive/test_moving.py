@@ -274,3 +274,10 @@ def test_verification_names_damage_and_repair_rebuilds_every_view(laptop):
         bodies.write(b"oops")
     (problem,) = verify(laptop.home)
     assert "at byte 0" in problem.message
+
+
+def test_a_pack_and_a_rollout_each_name_the_command_that_takes_them(laptop, tmp_path):
+    laptop("export", laptop.events("send", "hello")[-1]["sessionId"], "-o", tmp_path / "run.zip")
+    laptop("data", "pack", tmp_path / "home.tar.gz")
+    assert "`cortexfs import`" in laptop("data", "merge", tmp_path / "run.zip", code=2).stderr
+    assert "`cortexfs data merge`" in laptop("import", tmp_path / "home.tar.gz", code=2).stderr

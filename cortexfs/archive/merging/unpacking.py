@@ -1,6 +1,7 @@
 """A pack, opened as the source of a merge."""
 
 import gzip
+import io
 import os
 import shutil
 import tarfile
@@ -26,7 +27,7 @@ def unpacked(file: Path, home: Home) -> Iterator[Home]:
         folder.mkdir(mode=0o700, parents=True)
         try:
             _extract(file, folder)
-            yield Home(folder)
+            yield _home_in(folder, file)
         finally:
             copying.remove(folder)
 
@@ -34,18 +35,17 @@ def unpacked(file: Path, home: Home) -> Iterator[Home]:
 def _extract(file: Path, folder: Path) -> None:
     room = shutil.disk_usage(folder).free - copying.SPARE_BYTES
     try:
-        with gzip.open(file) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        with _opened(file) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             for count, entry in enumerate(iter(archive.next, None)):
-                name, room = PurePosixPath(entry.name), room - entry.size
-                if name.is_absolute() or ".." in name.parts:
-                    raise CortexError(
-                        f"{file} names {entry.name!r}, which is outside a Home. Nothing was merged."
-                    )
+                name, room = _inside(folder, entry.name, file), room - entry.size
                 if room < 0 or count >= MAX_ENTRIES:
                     raise CortexError(
                         f"{file} does not fit in the free space of {folder}. Nothing was merged."
                     )
-                _extract_entry(archive, entry, folder / name)
+                if entry.islnk():
+                    _repeat(_inside(folder, entry.linkname, file), name)
+                else:
+                    _extract_entry(archive, entry, name)
                 archive.members.clear()  # type: ignore[attr-defined]
             while stream.read(copying.BLOCK):
                 pass  # The checksum is at the very end.
@@ -58,12 +58,42 @@ def _extract(file: Path, folder: Path) -> None:
         OverflowError,
     ) as error:
         raise CortexError(f"{file} is not a whole pack ({error}). Nothing was merged.") from error
-    if not (folder / "home.json").is_file():
-        raise CortexError(f"{file} is not a pack: it has no home.json. `cortexfs data pack` makes one.")
+
+
+def _opened(file: Path) -> io.BufferedIOBase:
+    """A browser may have taken the gzip off a download."""
+    with file.open("rb") as raw:
+        start = raw.read(2)
+    if start == b"PK":
+        raise CortexError(f"{file} is a ZIP, not a pack. `cortexfs import` takes an exported session.")
+    return gzip.open(file) if start == b"\x1f\x8b" else file.open("rb")
+
+
+def _home_in(folder: Path, file: Path) -> Home:
+    """`tar` run on a Home's folder puts that folder at the top."""
+    markers = [*folder.glob("home.json")] or [*folder.glob("*/home.json")]
+    if len(markers) != 1:
+        raise CortexError(f"{file} is not a pack of one Home. `cortexfs data pack` makes one.")
+    return Home(markers[0].parent)
+
+
+def _inside(folder: Path, name: str, file: Path) -> Path:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise CortexError(f"{file} names {name!r}, which is outside a Home. Nothing was merged.")
+    return folder / path
+
+
+def _repeat(first: Path, path: Path) -> None:
+    """A file with several names has its content under the first only."""
+    if first.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        copying.require_space(path.parent, copying.size_of(first))
+        copying.copy_file(str(first), str(path))
 
 
 def _extract_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> None:
-    """Links are passed over, so nothing can be written through one."""
+    """Symbolic links are passed over, so nothing can be written through one."""
     if entry.isdir():
         path.mkdir(parents=True, exist_ok=True)
     elif entry.isfile() and (content := archive.extractfile(entry)):

@@ -3,7 +3,7 @@
 import io
 import os
 import tarfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from cortexfs.archive import bundles, copying
@@ -11,11 +11,11 @@ from cortexfs.archive.handoff import BUNDLES, HANDED_OFF, dispatched_here, pass_
 from cortexfs.archive.owning import owning
 from cortexfs.backlog.projects import projects
 from cortexfs.errors import CortexError
-from cortexfs.home.files import sync_file, sync_folder
 from cortexfs.home.lock import identity, short_lock
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
+from cortexfs.record.copies import INHERITED
 from cortexfs.record.tree import JOURNAL
 
 _LEFT_OUT = (*copying.SCRATCH, BUNDLES, "tmp/worktrees")
@@ -37,8 +37,7 @@ def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
         raise CortexError(f"{file} is inside the Home that it would hold. Choose another place.")
     if file.exists():
         raise CortexError(f"{file} exists already. Remove it, or choose another name.")
-    if not file.parent.is_dir():
-        raise CortexError(f"The folder {file.parent} does not exist.")
+    copying.require_folder_of(file)
     if not handoff:
         return Packed(str(file), *_write(home, file, None), [], _outside(home))
     with owning(home), Scratch() as folder:
@@ -65,22 +64,13 @@ def _outside(home: Home) -> list[str]:
 
 
 def _write(home: Home, file: Path, bundled: Path | None) -> tuple[int, int]:
-    draft = file.with_name(f".{file.name}.tmp")
-    draft.unlink(missing_ok=True)
-    try:
-        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as raw:
-            with tarfile.open(
-                fileobj=raw, mode="w:gz", compresslevel=3, format=tarfile.GNU_FORMAT
-            ) as archive:
-                count = _add_home(archive, home)
-                if bundled:
-                    archive.add(bundled, BUNDLES)
-            raw.flush()
-            sync_file(raw.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_folder(file.parent)
+    with (
+        copying.private_file(file) as raw,
+        tarfile.open(fileobj=raw, mode="w:gz", compresslevel=3, format=tarfile.GNU_FORMAT) as archive,
+    ):
+        count = _add_home(archive, home)
+        if bundled:
+            archive.add(bundled, BUNDLES)
     return file.stat().st_size, count
 
 
@@ -96,6 +86,8 @@ def _add_home(archive: tarfile.TarFile, home: Home) -> int:
         held = {name: _hold(archive, root, name) for name in first}
     count = sum(_put(archive, *entry) for entry in held.values() if entry)
     listing = list(copying.walk(root, _is_left_out))
+    repeats = _repeats(root, listing)
+    listing = [name for name in listing if name not in repeats]
     for name in listing:
         if name.endswith(f"/{JOURNAL}") and name not in held:
             count += _add(archive, root, name)
@@ -103,7 +95,26 @@ def _add_home(archive: tarfile.TarFile, home: Home) -> int:
     # Snapshots are listed again: the journals may by now name newer ones.
     later = [name for name in copying.walk(root, _is_left_out, "data/snapshots/") if name not in done]
     rest = [name for name in listing if name not in held and not name.endswith(f"/{JOURNAL}")]
-    return count + sum(_add(archive, root, name) for name in rest + later)
+    count += sum(_add(archive, root, name) for name in rest + later)
+    return count + sum(_add_link(archive, *names) for names in repeats.items())
+
+
+def _add_link(archive: tarfile.TarFile, name: str, first: str) -> bool:
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.linkname = tarfile.LNKTYPE, first
+    archive.addfile(entry)
+    return True
+
+
+def _repeats(root: str, names: list[str]) -> dict[str, str]:
+    """Forks share the copy of a deleted source. For each further name of such a file, its first."""
+    firsts: dict[int, str] = {}
+    found = {}
+    for name in names:
+        if f"/{INHERITED}/" in name and name.startswith("data/sessions/") and not name.endswith("/"):
+            with suppress(FileNotFoundError):  # The fork was deleted since the listing.
+                found[name] = firsts.setdefault(os.lstat(f"{root}/{name}").st_ino, name)
+    return {name: first for name, first in found.items() if name != first}
 
 
 def _is_left_out(name: str) -> bool:

@@ -12,11 +12,11 @@ from cortexfs.record.lines import hash_of
 from cortexfs.record.messages import AssistantMessage
 from cortexfs.record.tree import Tree
 from cortexfs.reports.lookup import locate, plain
-from cortexfs.reports.results import run_gaps, run_record
+from cortexfs.reports.results import ended_commands, run_gaps, run_record
 from cortexfs.reports.summaries import FOLDS, read_whole_lines
 from cortexfs.sessions.imported import TreeImported
 from cortexfs.sessions.state import Sessions
-from cortexfs.tools.events import ProcessBackgrounded, ProcessOutput
+from cortexfs.tools.events import ProcessBackgrounded
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def missing(attachment: str, cause: str) -> str:
 
 
 def _open_streams(tree: Tree, runs: list[str]) -> Iterator[str]:
-    ended = {(each.session, each.call) for each, _ in tree.scan(ProcessOutput) if each.exit_code is not None}
+    ended = ended_commands(tree)
     for started, _ in tree.scan(ProcessBackgrounded):
         if started.run in runs and (started.session, started.call) not in ended:
             yield f"The output of the background command {started.call} has not ended"

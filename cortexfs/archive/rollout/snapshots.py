@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cortexfs.archive import copying
 from cortexfs.archive.rollout.manifest import MAX_ENTRY_BYTES, MAX_TOTAL_BYTES, SNAPSHOTS, RefusedError
+from cortexfs.archive.snapshots import object_path
 from cortexfs.home.git import Git, GitError
 from cortexfs.home.paths import Home
 from cortexfs.record.secrets import MASK, Secrets, StreamMasker
@@ -35,10 +36,6 @@ def named_by(tree: Tree) -> list[str]:
             case ev.ThreadCreated(inherited=ev.Inheritance(handover=handover)):
                 names += (name for span in handover.spans for name in span)
     return [name for name in dict.fromkeys(names) if name is not None]
-
-
-def object_path(name: str) -> str:
-    return f"{name[:2]}/{name[2:]}"
 
 
 class Outgoing:

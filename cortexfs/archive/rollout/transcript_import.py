@@ -38,6 +38,7 @@ NO_EVIDENCE = "A transcript holds no requests, responses, process output, thread
 NO_RESULT = "The imported transcript has no result for this call. It may have taken effect."
 
 _GZIP = b"\x1f\x8b"
+_TAR_MARK = slice(257, 262)
 _NO_SETTINGS = ValueKept(hashlib.sha256(b"{}").hexdigest()[:16], msgspec.Raw(b"{}"))
 
 Timed = tuple[datetime | None, Event]
@@ -64,6 +65,8 @@ def _read(file: Path) -> bytes:
             data = (inflated if raw.peek(2).startswith(_GZIP) else raw).read(form.MAX_BYTES + 1)
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise RefusedError(f"the file is not whole gzip data ({error})") from error
+    if data[_TAR_MARK].startswith(b"ustar") and b"\0" in data[: _TAR_MARK.start]:
+        raise RefusedError("the file is a tar archive. `cortexfs data merge` takes a pack")
     if len(data) > form.MAX_BYTES:
         raise RefusedError(f"the transcript is past its limit of {form.MAX_BYTES >> 20} MiB")
     return data

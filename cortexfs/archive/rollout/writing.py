@@ -14,6 +14,7 @@ from cortexfs.archive.frames import frames_end
 from cortexfs.archive.rollout import manifest, snapshots
 from cortexfs.archive.rollout.manifest import Entry, Manifest, Revision
 from cortexfs.archive.rollout.selection import Selection
+from cortexfs.archive.snapshots import object_path
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
@@ -67,7 +68,7 @@ class Rollout:
         self._files = [_File(TRANSCRIPT, readable, len(readable), is_text=True)]
         for folder, tree in self._trees.items():
             self._files += _files_of(folder, tree)
-        for name in map(snapshots.object_path, sorted(self._outgoing.objects)):
+        for name in map(object_path, sorted(self._outgoing.objects)):
             path = self._outgoing.folder / name
             self._files.append(_File(f"{manifest.SNAPSHOTS}/{name}", path, copying.size_of(path)))
         sizes = [size for file in self._files for size in file.parts()]
