@@ -11,12 +11,14 @@ from cortexfs.backlog.findings import Findings, read_findings
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import State, faults, standing
 from cortexfs.backlog.task import Task
-from cortexfs.errors import CortexError, DamageError
+from cortexfs.errors import CortexError, DamageError, NotFoundError
 from cortexfs.home.lock import read_owner
 from cortexfs.home.model import Shape
+from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
 from cortexfs.reports.stats import spent_in, spent_since
 from cortexfs.reports.summaries import known_cost
+from cortexfs.reports.threads import thread_status
 
 
 class TaskReport(Shape, frozen=True):
@@ -31,6 +33,8 @@ class TaskReport(Shape, frozen=True):
     denials: list[str]
     rules: list[str]
     assumptions: list[str]
+    awaits_approval: bool
+    """Its thread stands at an approval, whose question is the note."""
 
 
 class ProjectReport(Shape, frozen=True):
@@ -88,8 +92,10 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
     work = board.work_on(task.id)
     state, reason = standing(board, task)
     note = task.completed_note or "" if state == "done" else reason
+    question = None
     try:
         found = read_findings(desk.home, work.sessions, since)
+        question = _open_approval(desk.home, work.thread) if state == "claimed" and work.thread else None
     except DamageError as error:
         found, note = Findings([], [], []), f"{note} {error}"
     branch = work.worktree.worktree.branch if work.worktree and work.worktree.worktree else None
@@ -98,14 +104,23 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
         task.id,
         task.title,
         state,
-        note,
+        question or note,
         work.thread,
         None if work.merged else branch,
         cost,
         found.denials,
         found.rules,
         found.assumptions,
+        question is not None,
     )
+
+
+def _open_approval(home: Home, thread: str) -> str | None:
+    try:
+        view = thread_status(home, thread, output_limit=0)
+    except NotFoundError:
+        return None  # The task is claimed, and its thread has yet to begin.
+    return view.wait.question if view.gate and view.wait else None
 
 
 def _commands(project: str, tasks: list[TaskReport], *, landable: bool) -> Iterator[str]:
@@ -119,3 +134,5 @@ def _commands(project: str, tasks: list[TaskReport], *, landable: bool) -> Itera
             yield f"cortexfs task unblock {target} --note '...'"
         elif task.state == "unapproved":
             yield f"cortexfs task approve {target}"
+        elif task.awaits_approval:
+            yield f"cortexfs thread reply {task.thread} approve"

@@ -8,7 +8,7 @@ from cortexfs.home.model import to_json
 from cortexfs.reports.events import RunEvents
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
-from tests.support.relay import RECORDED_CALL, calls_paid, write_artifact
+from tests.support.relay import ADD_TASK, RECORDED_CALL, calls_paid, write_artifact
 from tests.support.runtime import make_repository
 
 
@@ -246,7 +246,7 @@ def test_continue_follows_a_workspace_that_has_moved(cortexfs, model_server, wor
     assert cortexfs.events("send", "--continue", "x")[-1]["sessionId"] == session
 
 
-def test_a_thread_cancelled_at_an_approval_no_longer_waits(pair):
+def test_an_approval_shows_while_it_is_open_and_no_longer(pair):
     gate = {"from": "writer", "to": "critic", "condition": {"type": "approval"}}
     template = {
         "name": "gated",
@@ -255,5 +255,11 @@ def test_a_thread_cancelled_at_an_approval_no_longer_waits(pair):
         "transitions": [gate],
     }
     pair.define("templates", "gated", template | {"maxTotalSteps": 2})
-    pair("thread", "cancel", pair.events("thread", "run", "gated", "x", code=4)[-1]["threadId"])
+    pair(*ADD_TASK[:-1], "gated")
+    pair("task", "run", code=None)
+    (project,) = pair.json("report")["projects"]
+    thread = pair.json("thread", "status", project["tasks"][0]["thread"])
+    assert project["tasks"][0]["note"] == thread["wait"]["question"]
+    assert f"cortexfs thread reply {thread['id']} approve" in project["next"]
+    pair("thread", "cancel", thread["id"])
     assert pair.json("session", "list")[0]["status"] == "cancelled"
