@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,7 +20,7 @@ from cortexfs.config.layers import Json, as_json
 from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestion
 from cortexfs.config.profiles import Profile
 from cortexfs.config.profiles_file import Profiles, load_profiles
-from cortexfs.config.reading import Loaded, Reading, problems_of
+from cortexfs.config.reading import Loaded, Reading
 from cortexfs.config.secrets import VENDOR_KEY_NAMES, named_secrets
 from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
 from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
@@ -250,6 +250,11 @@ class Library:
             *(agent for each in self.templates.values() for agent in each.agents.values()),
         ]
         return kept.value if any(agent.profile == name for agent in agents) else None
+
+
+def problems_of(loaded: Iterable[Loaded[Any]]) -> list[Problem]:
+    """Each problem once, although a broken agent also breaks its templates."""
+    return list(dict.fromkeys(problem for each in loaded for problem in each.problems))
 
 
 class Config:

@@ -1,7 +1,6 @@
 """One attempt to load something: the files it read, the problems it met, and what came of it."""
 
-from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -48,8 +47,3 @@ class Loaded(msgspec.Struct, Generic[T], frozen=True):
         if self.value is None:
             raise InvalidError(*errors_in(self.problems))
         return self.value
-
-
-def problems_of(loaded: Iterable[Loaded[Any]]) -> list[Problem]:
-    """Each problem once, although a broken agent also breaks its templates."""
-    return list(dict.fromkeys(problem for each in loaded for problem in each.problems))

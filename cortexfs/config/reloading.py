@@ -7,9 +7,9 @@ from contextlib import aclosing
 from typing import Any
 
 from cortexfs.config.builders.prompts import prompt_problems
-from cortexfs.config.library import Config, Library
+from cortexfs.config.library import Config, Library, problems_of
 from cortexfs.config.problems import Problem, errors_in
-from cortexfs.config.reading import Loaded, problems_of
+from cortexfs.config.reading import Loaded
 from cortexfs.config.source import PROFILES, SETTINGS
 from cortexfs.config.watching import Watcher, poll_briefly, scan
 from cortexfs.home.history import History
