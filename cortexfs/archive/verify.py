@@ -20,7 +20,8 @@ from cortexfs.reports.summaries import (
     strays,
     write_index,
 )
-from cortexfs.reports.views import TRANSCRIPT, rebuild_views, reflected
+from cortexfs.reports.view_files import TRANSCRIPT, reflected
+from cortexfs.reports.views import rebuild_views
 
 
 class Problem(Shape, frozen=True):

@@ -13,10 +13,10 @@ from cortexfs.cli.stats import account_fields
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from cortexfs.reports import evidence
-from cortexfs.reports.activity import PREVIEW, TOOL_PREVIEW
 from cortexfs.reports.phrases import usd
 from cortexfs.reports.search import LIMIT, Match
 from cortexfs.reports.sessions import SessionRow, session_named
+from cortexfs.reports.transcript import PREVIEW, TOOL_PREVIEW
 from cortexfs.runtime.api import sessions as api
 from cortexfs.runtime.operations import ById
 from cortexfs.text import shorten

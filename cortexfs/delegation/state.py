@@ -1,5 +1,6 @@
 """The fold of a tree's delegations. Prompts and outputs stay in the journal, and are read when asked for."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
@@ -78,9 +79,14 @@ class Delegation(msgspec.Struct, gc=False):
         return next((mail.text for mail in tree.events_at(offset, MailQueued) if mail.session == session), "")
 
     def result(self, tree: Tree) -> DelegationEnded | None:
-        if self.ended is None:
-            return None
-        return next(end for end in tree.events_at(self.ended.offset, DelegationEnded) if end.id == self.id)
+        return results(tree, [self]).get(self.id)
+
+
+def results(tree: Tree, records: Iterable[Delegation]) -> dict[str, DelegationEnded]:
+    """How those that have ended did, read in one pass."""
+    ends = {record.id: record.ended.offset for record in records if record.ended}
+    found = tree.events_in(sorted(set(ends.values())), DelegationEnded) if ends else ()
+    return {end.id: end for end in found if end.id in ends}
 
 
 class Delegations:
@@ -91,6 +97,8 @@ class Delegations:
         self.by_parent: dict[str, list[Delegation]] = {}
         self.latest: dict[str, Delegation] = {}
         """Each child session's most recent delegation."""
+        self.served: dict[str, list[Delegation]] = {}
+        """All those of each child session."""
         self.active: dict[str, Delegation] = {}
 
     def get(self, id: str) -> Delegation:
@@ -103,6 +111,7 @@ class Delegations:
             record = Delegation(event, stamp, event.run)
             self.all[event.id] = self.active[event.id] = self.latest[event.session] = record
             self.by_parent.setdefault(event.parent, []).append(record)
+            self.served.setdefault(event.session, []).append(record)
         else:
             self._change(self.all[event.id], event, stamp)
 

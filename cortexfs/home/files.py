@@ -41,24 +41,28 @@ def sync_names(path: Path, top: Path) -> None:
         sync_folder(top / folder)
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | bytearray) -> None:
     while (written := os.write(fd, data)) < len(data):
         data = data[written:]
 
 
-def replace_file(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+def replace_file(
+    path: Path | str, *pieces: bytes | bytearray, durable: bool = True, mode: int = 0o666
+) -> None:
     """Replace the file atomically. What can be rebuilt, such as a view, need not be `durable`."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    folder, slash, name = os.fspath(path).rpartition("/")
+    draft = f"{folder}{slash}.{name}.{os.urandom(4).hex()}.tmp"
     fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
-        write_all(fd, data)
+        for piece in pieces:
+            write_all(fd, piece)
         if durable:
             sync_file(fd)
         os.replace(draft, path)
     except OSError:
-        draft.unlink(missing_ok=True)
+        Path(draft).unlink(missing_ok=True)
         raise
     finally:
         os.close(fd)
     if durable:
-        sync_folder(path.parent)
+        sync_folder(Path(path).parent)

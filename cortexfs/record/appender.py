@@ -1,6 +1,7 @@
 """A file that only grows, and knows how much of itself is durable."""
 
 import os
+import sys
 from pathlib import Path
 
 from cortexfs.home.files import sync_file, sync_folder, write_all
@@ -24,6 +25,12 @@ class Appender:
         write_all(self._fd, data)
         self.size += len(data)
         return offset
+
+    def start_writing(self) -> None:
+        """Let the disk take the new bytes at once, so that two files are written together."""
+        if sys.platform == "linux" and 0 <= self._durable < self.size:
+            # This advice starts the write-back, and leaves alone the pages that are under way.
+            os.posix_fadvise(self._fd, self._durable, self.size - self._durable, os.POSIX_FADV_DONTNEED)
 
     def sync(self) -> None:
         size = self.size

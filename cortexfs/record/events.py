@@ -1,5 +1,6 @@
 """What a journal holds, and how state is folded from it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -12,11 +13,15 @@ class Event(Model, frozen=True, tag_field="type"):
     """Subclasses name themselves with `tag="area.verb"`. Tags and fields are part of the Home format."""
 
 
-class Stamp(msgspec.Struct, frozen=True):
+class Stamp(msgspec.Struct, frozen=True, gc=False):
     """Where and when a line was written. Offsets belong to one copy of a journal: no event stores one."""
 
     offset: int
     at: datetime
+
+
+Transaction = tuple[Sequence[Event], Stamp]
+"""One line."""
 
 
 class Reducer(Protocol):

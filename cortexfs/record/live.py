@@ -14,11 +14,13 @@ from cortexfs.home.files import replace_file
 from cortexfs.record import bodies, lines
 from cortexfs.record.appender import Appender
 from cortexfs.record.bases import base_of
-from cortexfs.record.events import Event, Stamp, TailSetAside
+from cortexfs.record.events import Event, Reducer, Stamp, TailSetAside, Transaction
+from cortexfs.record.folds import Folds
 from cortexfs.record.secrets import Secrets
-from cortexfs.record.tree import Tree
+from cortexfs.record.tree import R, Tree
 
 Listener = Callable[[Sequence[Event], Stamp], None]
+Follower = Callable[[Sequence[Transaction]], None]
 
 _SLOW_SYNC = 0.002
 """A sync that takes longer than this many seconds is worth moving off the event loop."""
@@ -46,6 +48,10 @@ class LiveTree(Tree):
         self._files: tuple[Appender, Appender] | None = None
         """The bodies and the journal, in the order they are synced. They open at the first write."""
         self._listeners: list[Listener] = []
+        self._followers: list[Follower] = []
+        self._deferred = Folds()
+        self._unheard: list[Transaction] = []
+        """The lines since the last `catch_up`."""
         self._syncing = asyncio.Lock()
         self._slow_disk = False
         self.writers = 0
@@ -70,7 +76,9 @@ class LiveTree(Tree):
         except OSError as error:
             raise self._fail(error) from error
         self.size, self.head = journal.size, lines.hash_of(line)
-        self._apply(events, stamp)
+        self._folds.apply(events, stamp)
+        if self._deferred.states or self._followers:
+            self._unheard.append((events, stamp))
         self._keeper.changed(self)
         for listener in self._listeners:
             listener(events, stamp)
@@ -85,6 +93,8 @@ class LiveTree(Tree):
                 raise self._keeper.failure
             if self._files is None or not (self._files[0].dirty or self._files[1].dirty):
                 return
+            self._start_writing(self._files)
+            self.catch_up()  # While the disk is at work, this costs nothing.
             if self._slow_disk:
                 await asyncio.to_thread(self.sync_now)
             else:
@@ -108,6 +118,33 @@ class LiveTree(Tree):
 
         return unsubscribe
 
+    def follow(self, follower: Follower) -> Callable[[], None]:
+        """Hear the lines from here on in batches, at each `catch_up`. Returns the way to hear the last."""
+        self.catch_up()
+        self._followers = [*self._followers, follower]
+
+        def unfollow() -> None:
+            self.catch_up()
+            self._followers = [other for other in self._followers if other is not follower]
+
+        return unfollow
+
+    def defer(self, *reducers: type[Reducer]) -> None:
+        """Fold these only at each `catch_up`. `state` still gives them current, but they do not stay so."""
+        self.catch_up()
+        self._deferred.add((each for each in reducers if each not in self._folds.states), self.scan)
+
+    def load(self, *reducers: type[Reducer]) -> None:
+        super().load(*(each for each in reducers if each not in self._deferred.states))
+
+    def catch_up(self) -> None:
+        """Give the latest lines to those that need not hear each at once. Every barrier does."""
+        unheard, self._unheard = self._unheard, []
+        for events, stamp in unheard:
+            self._deferred.apply(events, stamp)
+        for follower in self._followers if unheard else ():
+            follower(unheard)
+
     def announce(self, event: Event) -> None:
         """Tell listeners of something that is not recorded, such as a piece of streamed text."""
         for listener in self._listeners:
@@ -129,6 +166,20 @@ class LiveTree(Tree):
         for file in self._files or ():
             file.close()
         self._files = None
+
+    def _unfolded(self, reducer: type[R]) -> R:
+        state: R | None = self._deferred.states.get(reducer)
+        if state is None:
+            return super()._unfolded(reducer)
+        self.catch_up()
+        return state
+
+    def _start_writing(self, files: Sequence[Appender]) -> None:
+        try:
+            for file in files:
+                file.start_writing()
+        except OSError as error:
+            raise self._fail(error) from error
 
     def _append_body(self, frame: bytes) -> int:
         try:

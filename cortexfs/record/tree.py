@@ -1,9 +1,9 @@
 """A session tree's journal, read and folded. Reading takes no lock, and sees only whole lines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -11,6 +11,7 @@ from cortexfs.errors import DamageError
 from cortexfs.record import lines
 from cortexfs.record.bodies import BodyRef, read_body
 from cortexfs.record.events import Event, Reducer, Stamp
+from cortexfs.record.folds import Folds
 
 JOURNAL = "journal.jsonl"
 
@@ -30,8 +31,7 @@ class Tree:
         self.head = lines.GENESIS
         self.torn = b""
         """What follows the last whole line: a torn line, or one that the owner is writing now."""
-        self._states: dict[type[Reducer], Any] = {}
-        self._appliers: dict[type[Event], list[Callable[[Any, Stamp], None]]] = {}
+        self._folds = Folds()
 
     @classmethod
     def read(cls, folder: Path, *reducers: type[Reducer]) -> "Tree":
@@ -43,7 +43,7 @@ class Tree:
 
     def refresh(self) -> None:
         """Verify and fold the lines written since the last look."""
-        decode = lines.EventDecoder(self._appliers)
+        decode = lines.EventDecoder(self._folds.appliers)
         self.torn = b""
         try:
             file = self.journal.open("rb")
@@ -57,32 +57,19 @@ class Tree:
                         self.torn = data
                         return
                     raise self._damage(self.size, "does not match its hash")
-                if self._appliers:
-                    self._apply(*self._decode(data, self.size, decode))
+                if self._folds.appliers:
+                    self._folds.apply(*self._decode(data, self.size, decode))
                 self.size += len(data)
                 self.head = lines.hash_of(data)
 
     def state(self, reducer: type[R]) -> R:
         """The reducer's fold, which stays current from here on."""
-        if reducer not in self._states:
-            self.load(reducer)
-        state: R = self._states[reducer]
-        return state
+        state: R | None = self._folds.states.get(reducer)
+        return self._unfolded(reducer) if state is None else state
 
     def load(self, *reducers: type[Reducer]) -> None:
         """Fold several reducers in one pass."""
-        fresh = {reducer: reducer() for reducer in reducers if reducer not in self._states}
-        appliers: dict[type[Event], list[Callable[[Any, Stamp], None]]] = {}
-        for state in fresh.values():
-            for kind in state.EVENTS:
-                appliers.setdefault(kind, []).append(state.apply)
-        if appliers:
-            for event, stamp in self.scan(*appliers):
-                for apply in appliers[type(event)]:
-                    apply(event, stamp)
-        self._states |= fresh
-        for kind, added in appliers.items():
-            self._appliers.setdefault(kind, []).extend(added)
+        self._folds.add(reducers, self.scan)
 
     def scan(self, *types: type[E], start: int = 0) -> Iterator[tuple[E, Stamp]]:
         """The events of these types, from the line at offset `start` on."""
@@ -117,10 +104,9 @@ class Tree:
     def body(self, ref: BodyRef) -> bytes:
         return read_body(self.folder, ref)
 
-    def _apply(self, events: Iterable[Event], stamp: Stamp) -> None:
-        for event in events:
-            for apply in self._appliers.get(type(event), ()):
-                apply(event, stamp)
+    def _unfolded(self, reducer: type[R]) -> R:
+        self.load(reducer)
+        return self.state(reducer)
 
     def _decode(self, data: bytes, offset: int, decode: lines.EventDecoder) -> tuple[list[Event], Stamp]:
         try:

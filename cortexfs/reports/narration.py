@@ -13,9 +13,9 @@ from cortexfs.record.attempts import AttemptFinished, AttemptStarted
 from cortexfs.record.conversation import MessageAdded, ToolStarted
 from cortexfs.record.events import Event, Stamp
 from cortexfs.record.messages import AssistantMessage, ToolMessage
-from cortexfs.reports.activity import PREVIEW
 from cortexfs.reports.summaries import known_cost
 from cortexfs.reports.threads import milliseconds
+from cortexfs.reports.transcript import PREVIEW
 from cortexfs.sessions import events as sessions
 from cortexfs.sessions.recovery import WAITING_FOR_LIMIT, WAITING_FOR_PERSON
 from cortexfs.text import shorten

@@ -1,23 +1,22 @@
 """Sessions and delegations as users read them."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from cortexfs.delegation.events import DelegationEnded, PluginOwner, Terms, WorktreeSettled
+from cortexfs.delegation.events import PluginOwner, WorktreeSettled
 from cortexfs.delegation.outputs.progress import Progress, progress_of
-from cortexfs.delegation.state import Delegation, Delegations
+from cortexfs.delegation.state import Delegation, Delegations, results
 from cortexfs.errors import NotFoundError
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting, Ledger, Totals
 from cortexfs.record.conversation import Conversations
-from cortexfs.record.kept import KeptValues, recall
+from cortexfs.record.kept import KeptValues
 from cortexfs.record.tree import Tree
 from cortexfs.reports.activity import Activity
 from cortexfs.reports.lookup import find, not_found, plain, qualified
@@ -25,8 +24,10 @@ from cortexfs.reports.results import run_record
 from cortexfs.reports.standing import Presence, Standing, run_standing
 from cortexfs.reports.summaries import FOLDS, Summary, all_summaries, known_cost, summaries
 from cortexfs.reports.threads import LIST_LIMIT
+from cortexfs.reports.transcript import PREVIEW
 from cortexfs.sessions.events import MailQueued
 from cortexfs.sessions.state import Inboxes, RunRecord, Sessions, Spend
+from cortexfs.text import shorten
 from cortexfs.threads.state import Threads
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 
@@ -118,26 +119,16 @@ class SessionView(Shape, frozen=True):
 
 
 class SessionViews:
-    """The views of one tree's sessions at one moment. Delegations' outputs in them are previews."""
+    """The views of one tree's sessions. Delegations' outputs in them are previews."""
 
     def __init__(self, tree: Tree, presence: Presence) -> None:
         self._tree, self._presence = tree, presence
         self._sessions, self._delegations = tree.state(Sessions), tree.state(Delegations)
-        self._activity = tree.state(Activity)
-        self._terms: Callable[[str], Terms] = cache(partial(recall, tree, kind=Terms))
-        self._children: dict[str | None, list[str]] = {}
-        for session in self._sessions.sessions.values():
-            self._children.setdefault(session.parent, []).append(qualified(session.id, tree.key))
-        self._runs: dict[str, list[RunRecord]] = {}
-        for run in self._sessions.runs.values():
-            self._runs.setdefault(run.started.session, []).append(run)
 
     def session(self, id: str) -> SessionView:
         tree, session = self._tree, self._sessions.sessions[id]
-        runs = [self._run(run) for run in self._runs.get(id, ())]
-        served = [
-            self.delegation(self._delegations.all[each]) for each in self._activity.delegations.get(id, ())
-        ]
+        runs = [self._run(run) for run in self._sessions.runs_of.get(id, ())]
+        served = self.delegations(self._delegations.served.get(id, ()))
         return SessionView(
             qualified(id, tree.key),
             session.parent and qualified(session.parent, tree.key),
@@ -147,18 +138,22 @@ class SessionViews:
             runs[-1].stop_reason if runs else None,
             session.workspace,
             tree.state(Conversations).count(id),
-            self._children.get(id, []),
+            [qualified(child, tree.key) for child in self._sessions.children.get(id, ())],
             runs,
             served,
             tree.state(Inboxes).pending(id),
             tree.state(Spend).subtree(id).accounting(),
             session.created_at,
-            self._activity.sessions[id].at,
+            tree.state(Activity).sessions[id].at,
             tree.size,
         )
 
-    def delegation(self, record: Delegation) -> DelegationRow:
-        created, terms = record.created, self._terms(record.created.terms)
+    def delegations(self, records: Sequence[Delegation]) -> list[DelegationRow]:
+        outputs = {id: end.output for id, end in results(self._tree, records).items()}
+        return [self.delegation(record, _preview(outputs.get(record.id))) for record in records]
+
+    def delegation(self, record: Delegation, output: object) -> DelegationRow:
+        created, terms = record.created, record.terms(self._tree)
         abandoned = record.active and not self._presence.attends(
             self._sessions.runs[record.run].started.owner
         )
@@ -178,7 +173,7 @@ class SessionViews:
             "interrupted" if abandoned else record.status,
             record.error,
             terms.output.mode,
-            self._activity.outputs.get(record.id) if record.ended else None,
+            output,
             record.cost_usd,
             terms.visible,
             terms.notify and not record.settled,
@@ -203,6 +198,10 @@ class SessionViews:
             run.stamp.at,
             run.finished_at,
         )
+
+
+def _preview(output: object) -> object:
+    return shorten(output, PREVIEW) if isinstance(output, str) else output
 
 
 def list_sessions(home: Home, everything: bool = False) -> list[SessionRow]:
@@ -283,17 +282,15 @@ def find_session(home: Home, id: str) -> Tree:
 def list_delegations(home: Home, session_id: str) -> list[DelegationRow]:
     """Those that the session launched, newest first."""
     presence, tree = Presence.of(home), find_session(home, session_id)
-    views = SessionViews(tree, presence)
-    return [
-        views.delegation(each) for each in tree.state(Delegations).by_parent.get(plain(session_id), [])[::-1]
-    ]
+    launched = tree.state(Delegations).by_parent.get(plain(session_id), [])
+    return SessionViews(tree, presence).delegations(launched[::-1])
 
 
 def show_delegation(home: Home, id: str) -> DelegationDetail:
     """With its whole prompt and output."""
     presence, tree = Presence.of(home), find(home, id, *SESSION_FOLDS)
     record = tree.state(Delegations).get(plain(id))
-    ended: DelegationEnded | None = record.result(tree)
-    row = SessionViews(tree, presence).delegation(record)
-    fields = msgspec.structs.asdict(msgspec.structs.replace(row, output=ended.output if ended else None))
+    ended = record.result(tree)
+    row = SessionViews(tree, presence).delegation(record, ended.output if ended else None)
+    fields = msgspec.structs.asdict(row)
     return DelegationDetail(**fields, prompt=record.prompt(tree), progress=progress_of(tree, record))

@@ -180,6 +180,7 @@ class Runs:
             try:
                 owed = endings.recover(tree, {run.id})
                 tree.commit(*owed, *loose_ends(tree, run.id, outcome), RunFinished(run.id, outcome))
+                tree.catch_up()
                 tree.sync_now()
             finally:
                 self._store.release(tree)

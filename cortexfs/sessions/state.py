@@ -47,7 +47,9 @@ class Sessions:
 
     def __init__(self) -> None:
         self.sessions: dict[str, Session] = {}
+        self.children: dict[str, list[str]] = {}
         self.runs: dict[str, RunRecord] = {}
+        self.runs_of: dict[str, list[RunRecord]] = {}
 
     def apply(self, event: SessionCreated | SessionMoved | RunStarted | RunFinished, stamp: Stamp) -> None:
         match event:
@@ -55,10 +57,13 @@ class Sessions:
                 self.sessions[event.id] = Session(
                     event.id, event.agent, event.title, event.workspace, event.parent, stamp.at
                 )
+                if event.parent:
+                    self.children.setdefault(event.parent, []).append(event.id)
             case SessionMoved():
                 self.sessions[event.id].workspace = event.workspace
             case RunStarted():
                 self.runs[event.id] = RunRecord(event, stamp)
+                self.runs_of.setdefault(event.session, []).append(self.runs[event.id])
             case RunFinished():
                 self.runs[event.id].outcome = event.outcome
                 self.runs[event.id].finished_at = stamp.at

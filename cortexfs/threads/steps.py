@@ -17,6 +17,7 @@ from cortexfs.record.conversation import Conversations
 from cortexfs.record.events import Event
 from cortexfs.record.kept import recall
 from cortexfs.sessions.events import MailRemoved
+from cortexfs.sessions.state import Sessions
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import branch_artifact, joined, read_artifact, write_artifact
 from cortexfs.threads.contribution import Contribution
@@ -31,7 +32,7 @@ from cortexfs.threads.prompts import (
     step_prompt,
 )
 from cortexfs.threads.sources import user_message
-from cortexfs.threads.state import Addition, Step
+from cortexfs.threads.state import Addition, Step, Threads
 from cortexfs.threads.transitions import enter, settles_round, unclear_marker
 
 
@@ -138,7 +139,7 @@ class Steps:
         agent = dated(job.template.agents[thread.at[0].agent], time)
         prompt, events = None, []
         if step is None:
-            resumed = job.tree.state(Conversations).count(thread.session) > 0
+            resumed = self._has_spoken(agent.name)
             round_ = thread.round
             scene = Scene(
                 user_message(job.tree, thread.created),
@@ -159,6 +160,14 @@ class Steps:
         version = job.record_artifact(job.artifact, None)
         cost = None if spend.unknown_calls else spend.known
         await self._finish(thread.step(1), ev.StepFinished(thread.id, 1, reply, None, cost, version))
+
+    def _has_spoken(self, agent: str) -> bool:
+        """Whether the conversation has had this agent's directive."""
+        tree, session = self._job.tree, self._thread.session
+        return tree.state(Conversations).count(session) > 0 and (
+            tree.state(Sessions).sessions[session].agent == agent
+            or any(each.sessions.get(agent) == session for each in tree.state(Threads))
+        )
 
     async def _close(
         self, step: Step, agent: Agent, surroundings: Surroundings, ended: DelegationEnded

@@ -23,7 +23,7 @@ from cortexfs.record.copies import INHERITED
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.transcript import transcript
-from cortexfs.reports.views import TRANSCRIPT
+from cortexfs.reports.view_files import TRANSCRIPT
 
 _MANIFEST_BYTES_PER_ENTRY = 256
 
