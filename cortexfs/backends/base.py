@@ -1,8 +1,9 @@
 """The one protocol between a session and whatever takes its turns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
@@ -12,8 +13,7 @@ from cortexfs.tools.base import Site
 from cortexfs.tools.toolbox import Toolbox
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(msgspec.Struct, frozen=True):
     log: SessionLog
     agent: Agent
     profile: Profile

@@ -21,6 +21,7 @@ class Line(NamedTuple):
 
 
 QUIET = "bright_black"
+_SILENT = ("message", "delegation_started")
 _ASKED = (WAITING_FOR_PERSON, "approval")
 
 
@@ -44,6 +45,8 @@ class Progress:
         return " · ".join(filter(None, (steps, duration(seconds), self._cost, doing)))
 
     def hear(self, event: Told) -> Line | None:
+        if event["type"] in _SILENT:
+            return None
         if event["type"] == "tool_started" and self._artifact:
             event = event | {"summary": event["summary"].replace(self._artifact, "the artifact")}
         if event["type"] == "step_finished" and (event["threadId"], event["step"]) not in self._steps:

@@ -5,13 +5,13 @@ import os
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import click
+import msgspec
 
 from cortexfs.cli.completion import profile_names
 from cortexfs.cli.invocation import Invocation, invoked, require_utf8
@@ -23,6 +23,7 @@ from cortexfs.config.experiment import read_experiment
 from cortexfs.errors import CortexError, Exit
 from cortexfs.home.lock import HomeBusyError
 from cortexfs.home.paths import Home
+from cortexfs.providers.transport import preload
 from cortexfs.record.conversation import TextStreamed
 from cortexfs.record.events import Event, Stamp
 from cortexfs.reports.narration import Told
@@ -42,8 +43,7 @@ class _InterruptedError(CortexError):
     reason = "cancelled"
 
 
-@dataclass(frozen=True)
-class Runner:
+class Runner(msgspec.Struct, frozen=True):
     cli: Invocation
     viewer: Viewer
     terms: dict[str, Any]
@@ -94,6 +94,7 @@ def _print_detached(started: Started, *, json: bool) -> None:
 
 async def run_here(home: Home, order: Order, viewer: Viewer) -> None:
     """Own the Home for one run."""
+    preload()
     from cortexfs.runtime.runtime import Runtime
 
     result: list[Told] = []

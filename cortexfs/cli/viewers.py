@@ -69,12 +69,12 @@ class Viewer(logging.Handler):
         if events and events[-1]["type"] == "result":
             self.result = msgspec.convert(events[-1], RunResult)
 
-    def say(self, line: Line) -> None:
+    def say(self, *lines: Line) -> None:
         if self._held is not None:
-            self._held.append(line)
-            return
-        with _if_still_read(sys.stderr):
-            self._write(line)
+            self._held += lines
+        elif lines:
+            with _if_still_read(sys.stderr):
+                self._write(lines)
 
     def stream(self, text: str) -> None:
         """A piece of a reply that is still being written."""
@@ -89,11 +89,14 @@ class Viewer(logging.Handler):
             yield
         finally:
             self._held = None
-            for line in held:
-                self.say(line)
+            self.say(*held)
 
-    def _write(self, line: Line) -> None:
-        note(line.text, color=line.color)
+    def _write(self, lines: Sequence[Line]) -> None:
+        if sys.stderr.isatty():
+            for line in lines:
+                note(line.text, color=line.color)
+        else:
+            note("\n".join(line.text for line in lines))
 
     def _erase(self) -> None:
         """Take what is redrawn off the screen."""
@@ -148,19 +151,16 @@ class LineViewer(Viewer):
 
     def show(self, events: Sequence[Told]) -> None:
         super().show(events)
-        for event in events:
-            if line := self._progress.hear(event):
-                self.say(line)
-            elif event["type"] == "result" and self.result:
-                self._conclude(self.result)
+        self.say(*filter(None, map(self._progress.hear, events)))
+        if events and events[-1]["type"] == "result" and self.result:
+            self._conclude(self.result)
 
     def _conclude(self, result: RunResult) -> None:
         self._erase()
         if result.text:
             with _if_still_read(sys.stdout):
                 echo(result.text)
-        for line in self._progress.ending(result):
-            self.say(line)
+        self.say(*self._progress.ending(result))
 
 
 class LiveViewer(LineViewer):
@@ -206,8 +206,9 @@ class LiveViewer(LineViewer):
                 self._live.start()
                 self._live.refresh()
 
-    def _write(self, line: Line) -> None:
-        self._live.console.out(safe(line.text), style=line.color, highlight=False)
+    def _write(self, lines: Sequence[Line]) -> None:
+        for line in lines:
+            self._live.console.out(safe(line.text), style=line.color, highlight=False)
 
     def stream(self, text: str) -> None:
         self._draft = (self._draft + text)[-1000:]

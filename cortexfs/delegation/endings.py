@@ -1,7 +1,8 @@
 """The events of a delegation's end: its record, the fence and the parent's notice are one transaction."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+
+import msgspec
 
 from cortexfs.delegation.events import DelegationEnded, Ending, ResultAcknowledged
 from cortexfs.delegation.isolation import abandoned
@@ -18,8 +19,7 @@ from cortexfs.sessions.state import Sessions, Spend
 _NOTHING = Totals()
 
 
-@dataclass(frozen=True, slots=True)
-class End:
+class End(msgspec.Struct, frozen=True):
     status: Ending
     output: object = None
     error: str | None = None

@@ -85,6 +85,8 @@ class Delegation(msgspec.Struct, gc=False):
 def results(tree: Tree, records: Iterable[Delegation]) -> dict[str, DelegationEnded]:
     """How those that have ended did, read in one pass."""
     ends = {record.id: record.ended.offset for record in records if record.ended}
+    if (last := tree.state(Delegations).last_end) and ends.keys() == {last.id}:
+        return {last.id: last}
     found = tree.events_in(sorted(set(ends.values())), DelegationEnded) if ends else ()
     return {end.id: end for end in found if end.id in ends}
 
@@ -100,6 +102,8 @@ class Delegations:
         self.served: dict[str, list[Delegation]] = {}
         """All those of each child session."""
         self.active: dict[str, Delegation] = {}
+        self.last_end: DelegationEnded | None = None
+        """The one result that is at hand, since it is the likeliest to be asked for."""
 
     def get(self, id: str) -> Delegation:
         if id not in self.all:
@@ -123,6 +127,7 @@ class Delegations:
                 record.status, record.ended, record.error = event.status, stamp, event.error
                 record.cost_usd = None if event.cost_unknown else event.cost_usd
                 record.settled = event.quiet
+                self.last_end = event
                 del self.active[event.id]
             case HandedOff():
                 record.handed_off_at = stamp.at

@@ -1,7 +1,6 @@
 """One request and its response, turned into the ledger's events. Our loop and the recorder both use it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 
@@ -42,8 +41,7 @@ def parser_for(api: str, model: str = "") -> Parser:
     return _PARSERS.get(api, AuxiliaryParser)(model)
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(msgspec.Struct, frozen=True):
     """One logical inference, however many attempts it takes."""
 
     id: str
@@ -56,8 +54,7 @@ class Call:
     billing: Billing = "api"
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     event: AttemptFinished
     """Not yet committed, so that it can share a line with the message that it paid for."""
     reply: Reply

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import io
+import threading
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -19,6 +21,11 @@ SILENCE_SECONDS = 600
 
 _LINGER_SECONDS = 1
 _LARGE_BODY = 1 << 20
+
+
+def preload() -> None:
+    """Import aiohttp beside whatever else starts up. Half of that reads certificates, free of the GIL."""
+    threading.Thread(target=import_module, args=["aiohttp"], name="preload").start()
 
 
 class Http:

@@ -1,6 +1,6 @@
 """One session's handle on the record, as backends and tools get it."""
 
-from dataclasses import dataclass
+import msgspec
 
 from cortexfs.record.conversation import (
     Authorization,
@@ -16,8 +16,7 @@ from cortexfs.record.live import LiveTree
 from cortexfs.record.messages import Attachment, Message, ToolCall
 
 
-@dataclass(frozen=True, slots=True)
-class SessionLog:
+class SessionLog(msgspec.Struct, frozen=True):
     tree: LiveTree
     session: str
     run: str

@@ -89,4 +89,4 @@ class ViewFiles:
 
 
 def _write_json(path: str | Path, view: object) -> None:
-    replace_file(path, to_json(view, indent=2), b"\n", durable=False, mode=0o400)
+    replace_file(path, to_json(view, indent=2) + b"\n", durable=False, mode=0o400)

@@ -34,7 +34,7 @@ from cortexfs.reports.words import Words
 
 PAUSE = 1.0
 """The least time in seconds between two updates of a busy tree's views."""
-PAUSE_PER_SECOND_SPENT = 30
+PAUSE_PER_SECOND_SPENT = 100
 """The pause grows with the work, so that views take a fixed share of the time however large the tree."""
 LATE = 60
 """A row appended this many seconds after its tree was last active is out of order."""

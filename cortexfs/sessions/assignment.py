@@ -1,8 +1,9 @@
 """What a session is driven with."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
+
+import msgspec
 
 from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
@@ -14,8 +15,7 @@ from cortexfs.tools.base import Site, Tool
 Role = Literal["primary", "delegated_subagent"]
 
 
-@dataclass(slots=True, eq=False)
-class Assignment:
+class Assignment(msgspec.Struct, eq=False):
     run: Run
     log: SessionLog
     agent: Agent

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from cortexfs.config.definitions import Agent
 from cortexfs.config.profiles import Profile
@@ -15,10 +16,9 @@ from cortexfs.sessions.turns import Turns
 from cortexfs.tools.processes import Processes
 
 
-@dataclass(slots=True)
-class _Lease:
+class _Lease(msgspec.Struct):
     assignment: Assignment
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = msgspec.field(default_factory=asyncio.Event)
 
 
 class Driver:

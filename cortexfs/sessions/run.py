@@ -1,7 +1,6 @@
 """A run: one request to a root session, with everything that it causes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
 
@@ -22,8 +21,7 @@ from cortexfs.tools.base import Person
 __all__ = ["Outcome", "Run"]
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(msgspec.Struct, eq=False):
     id: str
     tree: LiveTree
     config: Config
@@ -39,7 +37,7 @@ class Run:
     """Why the run is being cancelled. It is set before the cancellation is raised."""
     guard: Callable[[], None] | None = None
     """Raises when no more may be spent for now. Unlike a cap, it needs no price."""
-    _profiles: dict[str | None, Profile] = field(default_factory=dict, init=False)
+    _profiles: dict[str | None, Profile] = {}
 
     @property
     def root(self) -> str:

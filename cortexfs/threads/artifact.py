@@ -93,7 +93,7 @@ def read_artifact(path: Path) -> str:
             raise CortexError(
                 f"The artifact {path} must be a plain file of at most 16 MiB. Mend it, then resume."
             )
-        return os.read(fd, status.st_size).decode("utf-8-sig", errors="replace")
+        return os.read(fd, status.st_size).decode("utf-8-sig", errors="replace") if status.st_size else ""
     finally:
         os.close(fd)
 

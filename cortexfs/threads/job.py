@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from cortexfs.config.definitions import Agent, Template
@@ -38,8 +38,7 @@ from cortexfs.workspaces.snapshots import Snapshots
 SET_ASIDE = "artifact-before-"
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(msgspec.Struct, frozen=True):
     home: Home
     launcher: Launcher
     processes: Processes

@@ -1,10 +1,11 @@
 """The threads of a tree, folded from its journal. Running, resuming, views and forks all read this."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal
+
+import msgspec
 
 from cortexfs.config.definitions import Endpoint
 from cortexfs.errors import NotFoundError
@@ -25,8 +26,7 @@ def thread_of_gate(id: str) -> str | None:
     return thread if separator else None
 
 
-@dataclass(slots=True)
-class Step:
+class Step(msgspec.Struct):
     started: ev.StepStarted
     started_at: datetime
     definition: str
@@ -50,8 +50,7 @@ class Step:
         return next((e for e in events if (e.thread, e.step) == (self.started.thread, self.number)), None)
 
 
-@dataclass(slots=True)
-class HookRun:
+class HookRun(msgspec.Struct):
     started: ev.HookStarted
     returned: ev.HookReturned | None = None
     agent: ev.HookAgentStarted | None = None
@@ -63,14 +62,13 @@ class HookRun:
         return last.error if last else None
 
 
-@dataclass
-class Changes:
+class Changes(msgspec.Struct):
     """The stretches in which the thread's agents could write to the workspace. They never overlap."""
 
-    spans: list[tuple[str, str]] = field(default_factory=list)
+    spans: list[tuple[str, str]] = []
     opened: str | None = None
     """The first snapshot of a stretch that has not ended."""
-    writers: set[int | None] = field(default_factory=set)
+    writers: set[int | None] = set()
 
     def begin(self, step: int | None, snapshot: str) -> None:
         self.writers.add(step)
@@ -88,22 +86,21 @@ class Changes:
             self.writers.clear()
 
 
-@dataclass
-class Round:
+class Round(msgspec.Struct):
     """What has happened at the thread's present position."""
 
     move: ev.Move
     handover: ev.Handover
     hook_phase: ev.Phase | None
     """The hooks that come before its steps."""
-    steps: dict[int, Step] = field(default_factory=dict)
+    steps: dict[int, Step] = {}
     """By branch."""
-    finished: list[tuple[Step, ev.StepFinished]] = field(default_factory=list)
+    finished: list[tuple[Step, ev.StepFinished]] = []
     joined: bool = False
     control: ev.Control | None = None
-    checks: dict[str, ev.Check] = field(default_factory=dict)
+    checks: dict[str, ev.Check] = {}
     decision: ev.Decision | None = None
-    hooks: dict[tuple[ev.Phase, int], HookRun] = field(default_factory=dict)
+    hooks: dict[tuple[ev.Phase, int], HookRun] = {}
     wait: ev.Wait | None = None
     woken: bool = False
     conclusion: ev.Ending | None = None
@@ -111,23 +108,24 @@ class Round:
     @property
     def results(self) -> list[tuple[Step, ev.StepFinished]]:
         """The finished steps that transitions read, in the order of their branches."""
-        counted = [(step, result) for step, result in self.finished if not (step.added or step.dropped)]
-        return sorted(counted, key=lambda pair: pair[0].started.branch)
+        counted = [pair for pair in self.finished if not (pair[0].added or pair[0].dropped)]
+        return counted if len(counted) < 2 else sorted(counted, key=lambda pair: pair[0].started.branch)
 
     def hand_over(self) -> ev.Handover:
-        done = self.results + [(step, result) for step, result in self.finished if step.added]
+        done = self.results + [pair for pair in self.finished if pair[0].added]
         if not done:
             return self.handover
-        named = (f"### {step.started.endpoint}\n\n{result.text}" for step, result in done)
-        return ev.Handover(
-            done[0][1].text if len(done) == 1 else "\n\n".join(named),
-            tuple(dict.fromkeys(path for _, result in done for path in result.modified)),
-            tuple((step.before, step.after) for step, _ in done if step.before and step.after),
-        )
+        texts, spans = [], []
+        modified: dict[str, None] = {}
+        for step, result in done:
+            texts.append(result.text if len(done) == 1 else f"### {step.started.endpoint}\n\n{result.text}")
+            modified |= dict.fromkeys(result.modified)
+            if step.before and step.after:
+                spans.append((step.before, step.after))
+        return ev.Handover("\n\n".join(texts), tuple(modified), tuple(spans))
 
 
-@dataclass
-class Addition:
+class Addition(msgspec.Struct):
     """An agent added by hand, until its step has finished."""
 
     request: ev.AgentAdded
@@ -214,8 +212,8 @@ class Thread:
     def apply(self, event: ev.ThreadEvent, stamp: Stamp) -> None:
         if not isinstance(event, ev.ThreadCleaned):
             self.updated_at = stamp.at
-        for fold in (self._fold_step, self._fold_round, self._fold_life, self._fold_hook, self._fold_note):
-            if fold(event, stamp):
+        for fold in self._FOLDS:
+            if fold(self, event, stamp):
                 return
 
     def _fold_step(self, event: ev.ThreadEvent, stamp: Stamp) -> bool:
@@ -336,6 +334,8 @@ class Thread:
             case _:
                 return False
         return True
+
+    _FOLDS = (_fold_step, _fold_round, _fold_life, _fold_hook, _fold_note)
 
 
 class Threads:

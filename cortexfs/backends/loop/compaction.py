@@ -1,7 +1,8 @@
 """Keeps a conversation inside the model's context window: first by pruning, then by a summary."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.loop.caller import Caller

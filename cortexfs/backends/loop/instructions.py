@@ -42,7 +42,9 @@ class Instructions:
                 self._texts.clear()
             self._places[workspace] = [str(folder / FILE) for folder in _from_the_root(workspace)]
         places = self._places[workspace]
-        return [self._section(place, places[0]) for place in places if os.path.isfile(place)]
+        # Most are missing, which `access` says without the cost of an exception.
+        found = (place for place in places if os.access(place, os.F_OK) and os.path.isfile(place))
+        return [self._section(place, places[0]) for place in found]
 
     def _section(self, place: str, topmost: str) -> str:
         try:

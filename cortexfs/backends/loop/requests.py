@@ -2,7 +2,6 @@
 request extends the one before it: cheap to build, to store as a difference, and for a provider to cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,8 +20,7 @@ _KEPT_CONVERSATIONS = 32
 _KEPT_HEADS = 64
 
 
-@dataclass(slots=True)
-class _Conversation:
+class _Conversation(msgspec.Struct):
     profile: Profile
     view: View
     transcript: Transcript
@@ -30,11 +28,10 @@ class _Conversation:
     """How many messages of the history the transcript has passed."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Head:
+class _Head(msgspec.Struct, frozen=True):
     profile: Profile
     tools: Sequence[Tool[Any]]
-    """Held, so that the identity of a given schema is not reused."""
+    """Held, so that their identities are not reused."""
     data: bytes
 
 
@@ -66,12 +63,10 @@ class Requests:
         return conversation
 
     def _head(self, turn: Turn, system: str) -> bytes:
-        """Sessions of one agent share a head, though each has tool objects of its own."""
         profile, tools = turn.profile, turn.toolbox.visible
-        shapes = [(t.name, t.description, t.arguments, id(t.given_schema)) for t in tools]
-        key = (profile.name, system, turn.max_output_tokens, *shapes)
+        key = (profile.name, system, turn.max_output_tokens, *map(id, tools))
         head = self._heads.get(key)
-        if head is None or head.profile != profile:
+        if head is None or (head.profile is not profile and head.profile != profile):
             if len(self._heads) >= _KEPT_HEADS:
                 self._heads.clear()
             limit = min(filter(None, (turn.max_output_tokens, profile.max_output_tokens)), default=None)

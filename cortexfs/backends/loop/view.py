@@ -1,7 +1,9 @@
 """What the model sees of a history. Pruning and compaction move this view; the record keeps everything."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from cortexfs.providers.usage import prompt_size
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted
@@ -40,8 +42,7 @@ class ReasoningDropped(Event, frozen=True, tag="context.reasoning_dropped"):
     before: int
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(msgspec.Struct, frozen=True):
     start: int = 0
     summary: str = ""
     pruned: int = 0
