@@ -2,7 +2,7 @@
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.loop import progress
-from cortexfs.backends.loop.caller import Caller, ContextOverflowError, StaleReasoningError
+from cortexfs.backends.loop.caller import Caller, ContextOverflowError, MediaRefusedError, StaleReasoningError
 from cortexfs.backends.loop.compaction import Compactor
 from cortexfs.backends.loop.instructions import Instructions
 from cortexfs.backends.loop.requests import Requests
@@ -63,6 +63,9 @@ class LoopBackend:
                 break
             except ContextOverflowError:
                 if not retries_left or not await compactor.make_room():
+                    raise
+            except MediaRefusedError:
+                if not retries_left or not compactor.drop_media():
                     raise
             except StaleReasoningError:
                 if not retries_left or not compactor.drop_reasoning():

@@ -35,6 +35,10 @@ class StaleReasoningError(CortexError):
     """The provider no longer takes reasoning that it wrote, because what came before it has changed."""
 
 
+class MediaRefusedError(ModelUnavailableError):
+    """The model takes no images, or not one of those in the conversation."""
+
+
 class Caller:
     def __init__(self, http: Http, catalog: Catalog) -> None:
         self._http = http
@@ -124,6 +128,8 @@ def _error(fault: Fault, call: Call, attempts: int) -> CortexError:
                 f"{where} cannot take a conversation this long: {said}. Shorten the message, start a new "
                 "session, or use a model with a larger context window."
             )
+        case "media":
+            return MediaRefusedError(f"{where} refused an attachment: {said}.")
         case "unavailable":
             return ModelUnavailableError(
                 f"{where} was turned away: {said}. Check its key, model and baseUrl in config/profiles.json."

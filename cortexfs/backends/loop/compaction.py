@@ -11,6 +11,7 @@ from cortexfs.backends.loop.requests import single_prompt
 from cortexfs.backends.loop.view import (
     CHARACTERS_PER_TOKEN,
     HistoryCompacted,
+    MediaDropped,
     ReasoningDropped,
     ResultsPruned,
     View,
@@ -62,6 +63,16 @@ class Compactor:
         """Shorten a view that the provider refused, whatever we took its window to be. False if we cannot."""
         size = self._view.size(self._log.history())
         return await self._shorten(min(size, self._turn.profile.context_window or size), size)
+
+    def drop_media(self) -> bool:
+        """Leave out what tools have attached so far, but never the user's files. False if there is none."""
+        log, history = self._log, self._log.history()
+        if not any(
+            isinstance(each, ToolMessage) and each.attachments for each in self._view.messages(history)
+        ):
+            return False
+        log.tree.commit(MediaDropped(log.session, log.run, len(history)))
+        return True
 
     def drop_reasoning(self) -> bool:
         """Leave all reasoning so far out of the view. False if that is done already."""

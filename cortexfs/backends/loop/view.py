@@ -14,6 +14,7 @@ CHARACTERS_PER_TOKEN = 4
 
 _ATTACHMENT_TOKENS = 1600
 _WORTH_PRUNING = 400
+_REFUSED = "[Its attachment is not shown: the provider refused one in this conversation.]"
 _PRUNED = "[This old result was removed to save space. Call the tool again if you need it.]"
 
 
@@ -34,6 +35,14 @@ class HistoryCompacted(Event, frozen=True, tag="context.compacted"):
     summary: str
 
 
+class MediaDropped(Event, frozen=True, tag="context.media_dropped"):
+    """The tool results among the session's first `before` messages are shown without their attachments."""
+
+    session: str
+    run: str
+    before: int
+
+
 class ReasoningDropped(Event, frozen=True, tag="context.reasoning_dropped"):
     """The session's first `before` messages are shown without their reasoning."""
 
@@ -47,6 +56,7 @@ class View(msgspec.Struct, frozen=True):
     summary: str = ""
     pruned: int = 0
     unreasoned: int = 0
+    text_only: int = 0
 
     def opening(self) -> list[Message]:
         return [UserMessage(self.summary)] if self.start else []
@@ -54,6 +64,7 @@ class View(msgspec.Struct, frozen=True):
     def messages(self, history: Sequence[Message], start: int | None = None) -> Iterator[Message]:
         for index in range(self.start if start is None else start, len(history)):
             message = _without_bulk(history[index]) if index < self.pruned else history[index]
+            message = _without_media(message) if index < self.text_only else message
             yield _without_reasoning(message) if index < self.unreasoned else message
 
     def size(self, history: Sequence[Message]) -> int:
@@ -61,10 +72,18 @@ class View(msgspec.Struct, frozen=True):
 
 
 WHOLE = View()
+Change = ResultsPruned | HistoryCompacted | ReasoningDropped | MediaDropped
 
 
 class Views:
-    EVENTS = (ResultsPruned, HistoryCompacted, ReasoningDropped, AttemptStarted, AttemptFinished)
+    EVENTS = (
+        ResultsPruned,
+        HistoryCompacted,
+        ReasoningDropped,
+        MediaDropped,
+        AttemptStarted,
+        AttemptFinished,
+    )
 
     def __init__(self) -> None:
         self.views: dict[str, View] = {}
@@ -77,7 +96,7 @@ class Views:
 
     def apply(
         self,
-        event: ResultsPruned | HistoryCompacted | ReasoningDropped | AttemptStarted | AttemptFinished,
+        event: Change | AttemptStarted | AttemptFinished,
         stamp: Stamp,
     ) -> None:
         if isinstance(event, AttemptStarted):
@@ -95,6 +114,8 @@ class Views:
                 self.views[event.session] = replace(view, pruned=event.before)
             elif isinstance(event, ReasoningDropped):
                 self.views[event.session] = replace(view, unreasoned=event.before)
+            elif isinstance(event, MediaDropped):
+                self.views[event.session] = replace(view, text_only=event.before)
             else:
                 self.views[event.session] = replace(view, start=event.before, summary=event.summary)
 
@@ -122,3 +143,9 @@ def _without_reasoning(message: Message) -> Message:
         if not isinstance(part, Reasoning)
     )
     return AssistantMessage(tuple(parts), message.attempt)
+
+
+def _without_media(message: Message) -> Message:
+    if isinstance(message, ToolMessage) and message.attachments:
+        return ToolMessage(message.call, f"{message.text}\n\n{_REFUSED}", message.is_error)
+    return message

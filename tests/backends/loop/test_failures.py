@@ -218,3 +218,15 @@ def test_a_tool_cut_off_by_a_kill_is_interrupted_and_never_run_again(
     assert "interrupted" in answered["content"][0]["content"]
     chat.session = started["sessionId"]
     assert len(chat.recorded(AttemptStarted)) == 2
+
+
+def test_an_image_that_the_model_cannot_take_does_not_end_the_session(chat, model_server, workspace):
+    (picture := workspace / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(40))
+    refusal = Reply("unknown variant `image_url`, expected `text`", status=400)
+    model_server.script(Call("Read", {"file_path": "a.png"}))
+    model_server.respond(lambda request: refusal if b"image_url" in request.raw else request.tool_results[0])
+
+    assert "the provider refused" in chat.send().text
+    assert "the provider refused" in chat.send().text
+    assert "refused an attachment" in chat.send(files=[picture]).error
+    assert len(model_server.requests) == 5
