@@ -13,6 +13,7 @@ from cortexfs.record.ids import new_id_in
 from cortexfs.record.kept import keep
 from cortexfs.record.log import SessionLog
 from cortexfs.record.messages import Attachment, UserMessage
+from cortexfs.record.open_calls import closing_results
 from cortexfs.record.tree import Tree
 from cortexfs.sessions import inbox
 from cortexfs.sessions.events import SessionCreated
@@ -80,4 +81,4 @@ def prompted(log: SessionLog, launch: Launch, *, at_once: bool) -> list[Event]:
 
 
 def said(log: SessionLog, prompt: str, attachments: tuple[Attachment, ...] = ()) -> list[Event]:
-    return [*inbox.close_calls(log), MessageAdded(log.session, log.run, UserMessage(prompt, attachments))]
+    return [*closing_results(log), MessageAdded(log.session, log.run, UserMessage(prompt, attachments))]

@@ -4,13 +4,11 @@ from cortexfs.record.conversation import MessageAdded
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
-from cortexfs.record.messages import AssistantMessage, Origin, ToolMessage, UserMessage
+from cortexfs.record.messages import Origin, UserMessage
+from cortexfs.record.open_calls import closing_results
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import MailKind, MailQueued, MailRemoved, ReplyAnchor
 from cortexfs.sessions.state import Inboxes
-from cortexfs.tools.toolbox import INTERRUPTED
-
-NOT_RUN = "This call was not run: the turn was interrupted before it started."
 
 
 def deliver(
@@ -44,24 +42,4 @@ def take(log: SessionLog, *, starting: bool) -> list[Event]:
                 continue
             tasks -= 1
         taken.append(MessageAdded(log.session, log.run, UserMessage(mail.text, origin=mail.origin), mail.id))
-    return [*close_calls(log), *taken] if taken and starting else taken
-
-
-def close_calls(log: SessionLog) -> list[Event]:
-    """Results for the calls that an earlier turn left open. Providers insist on them before a new prompt."""
-    answered = set()
-    for message in reversed(log.history()):
-        if isinstance(message, ToolMessage):
-            answered.add(message.call)
-            continue
-        calls = message.calls if isinstance(message, AssistantMessage) else []
-        return [
-            MessageAdded(
-                log.session,
-                log.run,
-                ToolMessage(call.id, INTERRUPTED if log.was_started(call) else NOT_RUN, True),
-            )
-            for call in calls
-            if call.id not in answered
-        ]
-    return []
+    return [*closing_results(log), *taken] if taken and starting else taken

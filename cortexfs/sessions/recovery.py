@@ -1,6 +1,7 @@
 """Closing what a run left open, whether it was stopped or its owner died. Nothing is run again."""
 
 from cortexfs.errors import Exit
+from cortexfs.record import open_calls
 from cortexfs.record.accounting import Ledger
 from cortexfs.record.attempts import AttemptFinished, Cost
 from cortexfs.record.conversation import Conversations, MessageAdded, ToolStarted, ToolSuspended
@@ -9,7 +10,6 @@ from cortexfs.record.messages import ToolMessage
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import INTERRUPTED, LimitWaitEnded, Outcome, QuestionClosed
 from cortexfs.sessions.state import Waits
-from cortexfs.tools import toolbox
 
 WAITING_FOR_LIMIT = "rate_limit"
 WAITING_FOR_PERSON = "needs_person"
@@ -59,4 +59,4 @@ def loose_ends(tree: Tree, run: str, outcome: Outcome) -> list[Event]:
 def _close_tool(tool: ToolStarted, outcome: Outcome) -> Event:
     if tool.name == "AskUserQuestion" and outcome.status == "waiting":
         return ToolSuspended(tool.session, tool.call)
-    return MessageAdded(tool.session, tool.run, ToolMessage(tool.call, toolbox.INTERRUPTED, is_error=True))
+    return MessageAdded(tool.session, tool.run, ToolMessage(tool.call, open_calls.INTERRUPTED, is_error=True))

@@ -13,6 +13,7 @@ from cortexfs.errors import CortexError, CostLimitError, NeedsPersonError, Recor
 from cortexfs.record.conversation import Authorization
 from cortexfs.record.log import SessionLog
 from cortexfs.record.messages import ToolCall, ToolMessage
+from cortexfs.record.open_calls import INTERRUPTED
 from cortexfs.text import shorten
 from cortexfs.tools.base import RESULT_LIMIT, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.catalog import Catalog
@@ -21,10 +22,6 @@ from cortexfs.tools.processes import Processes
 from cortexfs.tools.safety.gate import Decision, Gate
 from cortexfs.tools.safety.sandbox import Sandbox
 
-INTERRUPTED = (
-    "This call was interrupted before it gave a result, and was not run again. "
-    "It may have had all, some or none of its effect: check before you repeat it."
-)
 STOPS_THE_TURN = (RecordingError, NeedsPersonError, CostLimitError)
 LONGEST_ARGUMENTS = 16 << 20
 SUMMARY_LENGTH = 200

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from cortexfs.errors import CortexError
+from cortexfs.record.open_calls import INTERRUPTED
 from cortexfs.tools.capture import read_frames
 from cortexfs.tools.events import ProcessOutput
-from cortexfs.tools.toolbox import INTERRUPTED
 
 ESCAPES = (
     "{0} & nohup {0} >/dev/null 2>&1 & setsid {0} & ( ( {0} & ) & ); "

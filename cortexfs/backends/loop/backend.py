@@ -13,9 +13,8 @@ from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.scripted import read_script
 from cortexfs.providers.transport import Http
 from cortexfs.record.conversation import MessageAdded
-from cortexfs.record.messages import ToolCall, ToolMessage
+from cortexfs.record.open_calls import close_open_calls
 
-_SUPERSEDED = "This call was not run, because the turn was interrupted. Make it again if it is still needed."
 _REPAIRS = 4
 
 
@@ -41,7 +40,9 @@ class LoopBackend:
         while True:
             history = turn.log.history()
             if calls := progress.unanswered(history):
-                if await _answer(turn, calls, superseded=progress.superseded(history)):
+                if progress.superseded(history):
+                    close_open_calls(turn.log)
+                elif any(result.ends_turn for result in await turn.toolbox.call_all(calls)):
                     return progress.reply_text(history)
             elif turn.is_over() or progress.finished(history):
                 return progress.reply_text(history)
@@ -72,15 +73,3 @@ class LoopBackend:
                     raise
         messages = progress.messages_of(outcome, may_be_cut=turn.max_output_tokens is not None)
         log.tree.commit(outcome.event, *(MessageAdded(log.session, log.run, message) for message in messages))
-
-
-async def _answer(turn: Turn, calls: list[ToolCall], *, superseded: bool) -> bool:
-    """Give each call a result, and say whether one of them ends the turn."""
-    if not superseded:
-        return any(result.ends_turn for result in await turn.toolbox.call_all(calls))
-    for call in calls:
-        if turn.log.was_started(call):
-            await turn.toolbox.call(call)  # It records "interrupted" and runs nothing.
-        else:
-            turn.log.add(ToolMessage(call.id, _SUPERSEDED, is_error=True))
-    return False

@@ -11,7 +11,7 @@ from cortexfs.backends.base import Turn
 from cortexfs.backends.checkup import require_ready
 from cortexfs.backends.port import Port
 from cortexfs.backends.programs.background import Background
-from cortexfs.backends.programs.calls import ToolCalls, close_open_calls
+from cortexfs.backends.programs.calls import ToolCalls
 from cortexfs.backends.programs.draft import Draft
 from cortexfs.backends.programs.drivers.acp import Acp
 from cortexfs.backends.programs.drivers.base import Driver, SessionGoneError, Setup
@@ -34,6 +34,7 @@ from cortexfs.home.lock import identity
 from cortexfs.home.paths import Home
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.transport import Http
+from cortexfs.record.open_calls import close_open_calls
 from cortexfs.tools.processes import Processes
 
 

@@ -12,14 +12,12 @@ from cortexfs.backends.programs.draft import Draft
 from cortexfs.backends.programs.paths import with_readings
 from cortexfs.errors import CostLimitError
 from cortexfs.record.ids import new_id
-from cortexfs.record.log import SessionLog
-from cortexfs.record.messages import AssistantMessage, ToolCall, ToolMessage
+from cortexfs.record.messages import AssistantMessage, ToolCall
+from cortexfs.record.open_calls import INTERRUPTED, NOT_RUN
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.processes import Processes
-from cortexfs.tools.toolbox import INTERRUPTED, Toolbox
-
-NOT_RUN = "This call was not run: the turn ended first."
+from cortexfs.tools.toolbox import Toolbox
 
 RunTool = Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
 
@@ -117,16 +115,6 @@ class ToolCalls:
     def _toolbox_of(self, tool: Tool[Any]) -> Toolbox:
         turn = self._turn
         return Toolbox(self.toolbox.gate, turn.log, self._processes, turn.settings, [tool], standard=False)
-
-
-def close_open_calls(log: SessionLog) -> None:
-    """Give a result to each call that has none. A program's call is never run for it later."""
-    history = log.history()
-    answered = {message.call for message in history if isinstance(message, ToolMessage)}
-    asked = [call for message in history if isinstance(message, AssistantMessage) for call in message.calls]
-    for call in asked:
-        if call.id not in answered:
-            log.add(ToolMessage(call.id, INTERRUPTED if log.was_started(call) else NOT_RUN, is_error=True))
 
 
 def _outcome(task: asyncio.Task[ToolResult]) -> ToolResult:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from cortexfs.backends.programs.background import TurnOver
-from cortexfs.backends.programs.calls import close_open_calls
 from cortexfs.backends.programs.drivers.base import Driver, Steerable
 from cortexfs.backends.programs.drivers.channel import Channel
 from cortexfs.backends.programs.events import ProgramLinked, ProgramStarted
@@ -19,6 +18,7 @@ from cortexfs.providers.attachments import Content, shown
 from cortexfs.providers.faults import Fault
 from cortexfs.record.ids import new_id
 from cortexfs.record.messages import AssistantMessage, Attachment
+from cortexfs.record.open_calls import close_open_calls
 from cortexfs.tools.capture import Capture
 from cortexfs.tools.processes import Child, Processes
 
