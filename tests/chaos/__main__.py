@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from tests.chaos.campaign import play_round
 
 ROUNDS_PER_CORE = 2
-"""A round spends about half of its time waiting."""
+"""A round often waits, for the disk or for its user's next look."""
 
 
 def rounds(options, enough):
