@@ -155,3 +155,12 @@ def test_each_message_is_a_default_thread_with_its_own_cost_that_can_take_an_age
     team.cortexfs("thread", "add", result["threadId"], "critic")
     assert team.path(result) == ["main", "critic"]
     assert "second" in team.heard["critic"][0].prompt
+
+
+def test_an_agent_that_takes_over_a_conversation_gets_its_directive_once(team):
+    team.agent("main", "first")
+    team.agent("critic", "second", "third", directive="Find fault.")
+    team.cortexfs("send", "One")
+    for message in ("Two", "Three"):
+        team.cortexfs("send", message, "--continue", "--agent", "critic")
+    assert team.heard["critic"][1].texts("user") == ["One", "Find fault.\n\nTwo", "Three"]
