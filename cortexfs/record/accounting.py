@@ -156,16 +156,12 @@ class Tally:
 
 
 class Ledger(Tally):
-    """A tree's spend: in all, by run, and by delegation (each one's own, without its descendants)."""
+    """A tree's spend: in all, and by run."""
 
     def __init__(self) -> None:
         super().__init__()
         self.total = Totals()
         self.runs: dict[str, Totals] = {}
-        self.delegations: dict[str, Totals] = {}
 
     def accounts(self, attempt: AttemptStarted, stamp: Stamp) -> list[Totals]:
-        accounts = [self.total, self.runs.setdefault(attempt.run, Totals())]
-        if attempt.delegation:
-            accounts.append(self.delegations.setdefault(attempt.delegation, Totals()))
-        return accounts
+        return [self.total, self.runs.get(attempt.run) or self.runs.setdefault(attempt.run, Totals())]

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
@@ -29,8 +28,8 @@ if TYPE_CHECKING:
     from cortexfs.endpoint.route import Route
     from cortexfs.runtime.dispatch import Dispatch
 
-COLLECT_EVERY = 3
-"""The least seconds between two full garbage collections in a server."""
+COLLECT_AFTER = 3
+"""Seconds from a run's start or end to a full garbage collection, in a server."""
 
 
 class Runtime(Steering):
@@ -42,7 +41,7 @@ class Runtime(Steering):
         self.engine.backlog_source = lambda: self.dispatch.backlog
         self._mailroom = Mailroom(home, self.post)
         self.runs.observers.append(self._collect_mail)
-        self._collected_at = 0.0
+        self._collection: asyncio.TimerHandle | None = None
         self._awake = KeepAwake(self.processes)
         self.runs.observers.append(self._run_changed)
 
@@ -92,10 +91,13 @@ class Runtime(Steering):
 
     def _run_changed(self, handle: RunHandle) -> None:
         self._awake.set_busy(bool(self.runs.active))
-        if self.resident and time.monotonic() - self._collected_at > COLLECT_EVERY:
-            # Finished trees are cycles of few but large objects, which the collector is slow to visit.
-            self._collected_at = time.monotonic()
-            gc.collect()
+        if self.resident and self._collection is None:
+            self._collection = asyncio.get_running_loop().call_later(COLLECT_AFTER, self._collect_garbage)
+
+    def _collect_garbage(self) -> None:
+        """Finished trees are cycles of few but large objects, which the collector is slow to visit."""
+        self._collection = None
+        gc.collect()
 
     def _begin(self, unfinished: list[str]) -> None:
         self.port.serve(self._routes)
@@ -113,6 +115,8 @@ class Runtime(Steering):
         if "dispatch" in vars(self):
             await self.dispatch.stop()
         await self.runs.close()
+        if self._collection:
+            self._collection.cancel()
         await self.stop_background()
         await self.port.close()
         await self.backends.close()

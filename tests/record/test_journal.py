@@ -174,3 +174,28 @@ def test_an_unreadable_ledger_fails_recording_and_is_not_reset(home):
     with pytest.raises(RecordingError, match=r"recovery-pending\.json"):
         write(home, ["hello"])
     assert (home.pending.read_text(), home.sessions.exists()) == ("{broken", False)
+
+
+@given(st.lists(st.sampled_from(["commit", "commit", "defer", "follow", "catch_up", "look"]), max_size=12))
+def test_deferred_folds_and_followers_get_each_line_once(moves):
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Home(Path(folder)), Secrets())
+        tree, heard, expected, unfollow = store.create(ROOT), [], [], None
+        for move in moves:
+            if move == "commit":
+                stamp = tree.commit(said("hi"))
+                expected += [stamp] if unfollow else []
+            elif move == "defer":
+                tree.defer(Conversations)
+            elif move == "follow" and not unfollow:
+                unfollow = tree.follow(lambda lines: heard.extend(stamp for _, stamp in lines))
+            elif move == "catch_up":
+                tree.catch_up()
+            else:
+                assert tree.state(Conversations).count(ROOT) == len(list(tree.raw_lines()))
+        if unfollow:
+            unfollow()
+
+        assert heard == expected
+        assert tree.state(Conversations).count(ROOT) == moves.count("commit")
+        store.close()

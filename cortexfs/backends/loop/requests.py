@@ -30,8 +30,8 @@ class _Conversation(msgspec.Struct):
 
 class _Head(msgspec.Struct, frozen=True):
     profile: Profile
-    tools: Sequence[Tool[Any]]
-    """Held, so that their identities are not reused."""
+    schemas: list[object]
+    """Held, so that their identities are not reused. A tool itself would keep its whole tree in memory."""
     data: bytes
 
 
@@ -63,14 +63,17 @@ class Requests:
         return conversation
 
     def _head(self, turn: Turn, system: str) -> bytes:
+        """Sessions of one agent share a head, though each has tool objects of its own."""
         profile, tools = turn.profile, turn.toolbox.visible
-        key = (profile.name, system, turn.max_output_tokens, *map(id, tools))
+        shapes = [(t.name, t.description, t.arguments, id(t.given_schema)) for t in tools]
+        key = (profile.name, system, turn.max_output_tokens, *shapes)
         head = self._heads.get(key)
         if head is None or (head.profile is not profile and head.profile != profile):
             if len(self._heads) >= _KEPT_HEADS:
                 self._heads.clear()
             limit = min(filter(None, (turn.max_output_tokens, profile.max_output_tokens)), default=None)
-            head = self._heads[key] = _Head(profile, tools, _encode_head(profile, system, tools, limit))
+            data = _encode_head(profile, system, tools, limit)
+            head = self._heads[key] = _Head(profile, [tool.given_schema for tool in tools], data)
         return head.data
 
 
