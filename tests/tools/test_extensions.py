@@ -112,7 +112,7 @@ async def test_web_pages(bench):
         if target := request.query.get("to"):
             raise web.HTTPFound(target)
         if "old" in request.query:
-            return web.Response(body="<meta charset=shift_jis>日本".encode("sjis"), content_type="text/html")
+            return web.Response(text="日本", content_type="text/html", charset="shift_jis")
         return web.Response(
             text="<script>x()</script><h1>Title</h1><p>A &amp; <a href='/b'>B</a>", content_type="text/html"
         )

@@ -99,7 +99,7 @@ async def test_a_session_without_a_workspace_gets_a_clear_error(bench):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 async def test_a_file_reads_the_same_however_it_was_saved_and_stays_that_way(bench, encoding, newline):
     def saved(text):
         return text.replace("\n", newline).encode(encoding)
@@ -127,15 +127,15 @@ async def test_an_edit_leaves_all_other_bytes_alone(bench, start):
 
 async def test_encodings_are_never_mixed_in_one_file(bench):
     (bench.workspace / "a").write_bytes(b"caf\xe9\n")
-    assert "has no '→'" in await bench.fails("Edit", file_path="a", old_string="é", new_string="é→")
-    assert "now UTF-8" in await bench.ok("Write", file_path="a", content="é→")
-    assert (bench.workspace / "a").read_text() == "é→"
+    assert "not UTF-8" in await bench.ok("Read", file_path="a")
+    assert "iconv" in await bench.fails("Edit", file_path="a", old_string="caf", new_string="→")
+    assert "iconv" in await bench.fails("Write", file_path="a", content="caf\ufffd au lait")
+    assert (bench.workspace / "a").read_bytes() == b"caf\xe9\n"
 
 
-async def test_a_secret_in_utf_16_is_masked_and_kept(bench):
+async def test_utf_16_is_refused_by_name_rather_than_shown_unmasked(bench):
     (bench.workspace / "a").write_text(bench.secret, "utf-16")
-    assert await bench.ok("Read", file_path="a") == "1\t[masked secret]"
-    await bench.fails("Write", file_path="a", content="[masked secret]")
+    assert "not UTF-8" in await bench.fails("Read", file_path="a")
 
 
 @pytest.mark.parametrize(

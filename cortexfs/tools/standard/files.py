@@ -9,7 +9,7 @@ from msgspec import Meta
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Arguments, Picture, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.safety.safe_files import LARGEST_FILE, read_file, write_file
-from cortexfs.tools.text_files import LEGACY, TextFile, decode
+from cortexfs.tools.text_files import MARK, TextFile, decode, encode
 
 PICTURE_START = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
@@ -60,13 +60,13 @@ async def read(arguments: Read, context: ToolContext) -> ToolResult | str:
         return ToolResult(f"The image {os.path.basename(path)}.", pictures=(picture,))
     file = _read_text(path)
     shown = _numbered(text_lines(file, context), max(arguments.offset, 1), arguments.limit)
-    return f"{shown}\n[It is not UTF-8, and is shown as {LEGACY}.]" if file.encoding == LEGACY else shown
+    return shown if file.is_utf8 else f"{shown}\n[It has bytes that are not UTF-8, each shown as \ufffd.]"
 
 
 def _read_text(path: str) -> TextFile:
     data = read_file(path)
     if (file := decode(data)) is None:
-        raise ToolError(f"{path} is not a text file ({len(data):,} bytes).")
+        raise ToolError(f"{path} is not a text file, or not UTF-8 ({len(data):,} bytes).")
     return file
 
 
@@ -105,31 +105,25 @@ async def write(arguments: Write, context: ToolContext) -> str:
     is_small_file = os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE
     before = (decode(read_file(path)) if is_small_file else None) or TextFile("")
     _refuse_new_masks(before.text, text)
+    _refuse_mixing(before, text)
     done = f"Wrote {arguments.file_path}."
     # The model saw neither the line ends nor the mark, so it cannot have meant to change them.
     if before.newline != "\n" and "\r" not in text:
         text = text.replace("\n", before.newline)
         done += f" It keeps its {'CR' if before.newline == CR else 'CRLF'} line ends."
-    try:
-        data = before.encode(text.removeprefix("\ufeff") if before.mark else text)
-    except UnicodeEncodeError:
-        data, done = text.encode(), f"{done} It is now UTF-8, since {before.encoding} cannot hold this text."
-    write_file(path, data)
+    if before.text.startswith(MARK):
+        text = MARK + text.removeprefix(MARK)
+    write_file(path, encode(text))
     return await _report(done, path, context)
 
 
 async def edit(arguments: Edit, context: ToolContext) -> str:
     path = context.accesses[0].target
     before = _read_text(path)
+    _refuse_mixing(before, arguments.old_string + arguments.new_string)
     after, count = edited(before, arguments)
     _refuse_new_masks(before.text, after)
-    try:
-        write_file(path, before.encode(after))
-    except UnicodeEncodeError as error:
-        raise ToolError(
-            f"Nothing was written: the file is not UTF-8, and {before.encoding} has no "
-            f"{after[error.start]!r}. Do without it, or convert the file with iconv first."
-        ) from None
+    write_file(path, encode(after))
     places = f" in {count} places" if count > 1 else ""
     return await _report(f"Edited {arguments.file_path}{places}.", path, context)
 
@@ -162,6 +156,14 @@ def _refuse_new_masks(before: str, after: str) -> None:
         raise ToolError(
             f"Nothing was written: {MASK} stands for a secret that you cannot see, and writing it would "
             "destroy the real value. Use Edit on the text around it."
+        )
+
+
+def _refuse_mixing(before: TextFile, text: str) -> None:
+    if not (before.is_utf8 or text.isascii()):
+        raise ToolError(
+            "Nothing was written: the file is not UTF-8, so only ASCII can be put into it safely. "
+            "Do without other characters, or convert the file with iconv first."
         )
 
 

@@ -12,13 +12,11 @@ import aiohttp
 from yarl import URL
 
 from cortexfs.tools.base import ToolError
-from cortexfs.tools.text_files import decode
 
 SECONDS = 30
 LARGEST_PAGE = 5 << 20
 MOST_REDIRECTS = 5
 UNSEEN = frozenset({"script", "style", "template", "noscript", "svg"})
-DECLARED_CHARSET = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)=["']?([\w-]+)""", re.IGNORECASE)
 BLOCK = re.compile(r"p|div|br|li|tr|h[1-6]|pre|title|section|article|blockquote|dt|dd|table|hr")
 
 
@@ -72,20 +70,10 @@ async def _page(response: aiohttp.ClientResponse) -> Page:
             raise ToolError(f"{response.url} is larger than {LARGEST_PAGE >> 20} MiB.")
     if not re.search(r"^text/|json|xml|javascript|yaml", response.content_type):
         raise ToolError(f"{response.url} is {response.content_type}, not text.")
-    text = _text(bytes(body), response.charset)
+    text = body.decode(response.charset or "utf-8-sig", errors="replace")
     return Page(
         bytes(body), await asyncio.to_thread(html_text, text) if "html" in response.content_type else text
     )
-
-
-def _text(body: bytes, charset: str | None) -> str:
-    if not charset and (declared := DECLARED_CHARSET.search(body, 0, 2048)):
-        charset = declared[1].decode()
-    if charset:
-        return body.decode(charset, errors="replace").removeprefix("\ufeff")
-    if (file := decode(body)) is None:
-        raise ValueError("it is not text")
-    return file.plain
 
 
 def html_text(html: str) -> str:
