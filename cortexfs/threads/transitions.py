@@ -19,6 +19,7 @@ from cortexfs.config.definitions import (
     Template,
     Transition,
 )
+from cortexfs.errors import Exit
 from cortexfs.threads.contribution import Contribution
 from cortexfs.threads.events import Check, Decision, Ending, Move
 
@@ -86,7 +87,9 @@ def after_addition(template: Template, at: Endpoint, said: Contribution, earlier
             return Ending("completed", "completed", "not approved", approved=False)
         if not gate.command:
             return Ending("completed", "converged", approved=True)
-    if earlier and earlier.approved is False:
+    reviewed = any(isinstance(rule.condition, Convergence | Approval) for rule in template.transitions)
+    cut_short = earlier and earlier.approved is None and earlier.exit_code is Exit.LIMIT
+    if (earlier and earlier.approved is False) or (reviewed and cut_short):
         return Ending("completed", "completed", "not approved", approved=False)
     return Ending("completed", "completed")
 

@@ -106,6 +106,14 @@ def test_only_an_added_reviewer_can_approve_an_unapproved_thread(team):
     assert team.cortexfs.events("thread", "add", id, "judge")[-1]["stopReason"] == "converged"
 
 
+def test_an_added_step_does_not_stand_in_for_a_review_that_never_came(team):
+    team.agent("worker", "draft", "more")
+    team.agent("judge", "[APPROVED]")
+    team.review_loop(maxTotalSteps=1)
+    id = team.run(code=1)["threadId"]
+    assert "not approved" in team.cortexfs("thread", "add", id, "worker", code=1).stderr
+
+
 def test_a_running_thread_takes_no_agent(team):
     hold = Hold()
     team.agent("worker", hold)
