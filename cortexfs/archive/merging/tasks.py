@@ -7,6 +7,7 @@ import msgspec
 
 from cortexfs.archive.merging.decisions import Combined, Versions, three_way
 from cortexfs.backlog.records import Delivery, Ledger, Work
+from cortexfs.backlog.task import checked
 from cortexfs.backlog.taskfile.document import Document, Row
 from cortexfs.backlog.taskfile.syntax import Bare
 from cortexfs.home.model import to_json
@@ -121,7 +122,7 @@ def _combine_row(base: Row, ours: Row, theirs: Row) -> tuple[dict[str, Any], boo
 
 
 def _combine_sets(*sides: Any) -> Any:
-    base, ours, theirs = ([side] if isinstance(side, str) else list(side or ()) for side in sides)
+    base, ours, theirs = (list(checked(DEPENDENCIES, side or ())) for side in sides)
     merged = [each for each in ours if each in theirs or each not in base]
     merged += [each for each in theirs if each not in base and each not in ours]
     return sides[1] if merged == ours else merged or None
