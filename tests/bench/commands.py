@@ -157,6 +157,6 @@ WHOLE_HOME = (
     Line("doctor"),
     Line("data pack {scratch}/home.tar.gz"),
     Line("data move {scratch}/moved"),
-    Line("data merge {scratch}/moved"),
+    Line("data merge {scratch}/moved", remark="(nothing new)"),
 )
 """Their job is to read every session."""

@@ -19,9 +19,9 @@ def install_cortexfs(folder):
 
 
 @contextmanager
-def model_server(python):
+def model_server(python, stderr=None):
     command = [python, Path(__file__).with_name("server.py")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as server:
         try:
             yield server.stdout.readline().strip()
         finally:

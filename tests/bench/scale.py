@@ -1,13 +1,14 @@
 """Measures the installed command on large Homes: `python -m tests.bench.scale [PART ...]`.
 
 The Homes take turns, and each time is the least of several rounds. The large ones are built once, under
-.cache/scale. With the copies that `whole` makes, that takes about 10 GB.
+.cache/scale. They take 5 GB, and `whole` needs as much again and more for its copies.
 """
 
 import argparse
 import os
 import re
 import shutil
+import subprocess
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -83,22 +84,24 @@ class Bench:
 
     def memory(self):
         print("\nThe server's memory after {:,} and {:,} steps".format(*memory.MARKS))
-
-        def sizes(work):
-            with model_server(self._programs / "python") as url:
-                stage = Stage(FOLDER / work.__name__, self._programs / "cortexfs", url).fill(1)
-                taken = work(stage, url)
-            shutil.rmtree(stage.folder)
-            return taken
-
         cases = {
             f"Threads of {memory.SHORT_THREAD} steps": memory.in_short_threads,
             "One thread": memory.in_one_thread,
         }
-        # Side by side, since a busy machine does not change them.
-        with ThreadPoolExecutor() as pool:
-            for title, (early, late) in zip(cases, pool.map(sizes, cases.values()), strict=True):
-                print(f"  {title:<24}{early / 2**20:8.1f} MiB{late / 2**20:8.1f} MiB{late / early - 1:+8.0%}")
+        with ExitStack() as running:
+            jobs = []
+            for work in cases.values():
+                # The long thread is stopped in mid-reply, of which the model would complain.
+                url = running.enter_context(model_server(self._programs / "python", subprocess.DEVNULL))
+                stage = Stage(FOLDER / work.__name__, self._programs / "cortexfs", url).fill(1)
+                running.callback(shutil.rmtree, stage.folder)
+                jobs.append((work, stage, url))
+            # Side by side, since a busy machine does not change them.
+            with ThreadPoolExecutor() as pool:
+                sizes = [pool.submit(*job) for job in jobs]
+        for title, measured in zip(cases, sizes, strict=True):
+            early, late = measured.result()
+            print(f"  {title:<24}{early / 2**20:8.1f} MiB{late / 2**20:8.1f} MiB{late / early - 1:+8.0%}")
 
     def _stage(self, sessions):
         # A tour adds sessions, which would add up in the small Home.
