@@ -1,8 +1,10 @@
 """The `{{variables}}` of a prompt, which are checked when it is loaded and filled in at each step."""
 
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -40,16 +42,21 @@ def placed(text: str, values: Mapping[str, str]) -> set[str]:
 
 
 def now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="seconds")
+    return _local_time(int(time.time()))
 
 
-def with_time(text: str, time: str) -> str:
-    return _TAG.sub(lambda tag: time if tag["name"] == TIME else tag[0], text)
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).astimezone().isoformat()
 
 
-def dated(agent: Agent, time: str) -> Agent:
+def with_time(text: str, moment: str) -> str:
+    return _TAG.sub(lambda tag: moment if tag["name"] == TIME else tag[0], text)
+
+
+def dated(agent: Agent, moment: str) -> Agent:
     """The agent with the time in its system prompt: the same object, if that has no place for it."""
-    if agent.system_prompt and (text := with_time(agent.system_prompt, time)) != agent.system_prompt:
+    if agent.system_prompt and (text := with_time(agent.system_prompt, moment)) != agent.system_prompt:
         return replace(agent, system_prompt=text)
     return agent
 
