@@ -118,7 +118,7 @@ def _init_repository(home: Home) -> None:
     draft = home.run / "repository"
     if draft.exists():
         shutil.rmtree(draft)
-    Git(home.run)("init", "-q", "--template=", "--initial-branch=main", draft.name)
+    Git(home.run)("init", "-q", "--initial-branch=main", draft.name)
     (draft / ".git").rename(home.root / ".git")
     draft.rmdir()
 

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,11 +27,14 @@ ENVIRONMENT = {
     "GIT_COMMITTER_EMAIL": "cortexfs@localhost",
     "GIT_LITERAL_PATHSPECS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TEMPLATE_DIR": "",
     "GIT_TERMINAL_PROMPT": "0",
 }
 # Set when we are started from a Git hook or alias, where they point at somebody else's repository.
 REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
+PATHS_PER_COMMAND = 400
+"""So many of the longest paths fit a command line, on Linux and on macOS."""
 
 
 class GitError(CortexError):
@@ -99,7 +102,7 @@ class Git:
                     stdout_as_string=False,
                     strip_newline_in_stdout=False,
                 )
-        except (git.GitCommandNotFound, OSError) as error:
+        except (git.GitError, OSError) as error:
             raise GitError(f"Git could not run in {self.folder}: {error}") from error
         if status not in answers:
             cause = complaint.strip() or output.decode(errors="replace").strip() or f"status {status}"
@@ -122,6 +125,11 @@ class Git:
         """The same repository with an empty index. The real one is neither locked nor changed."""
         with Scratch() as folder:
             yield self.with_index(folder / "index")
+
+    def reset(self, source: str, paths: Sequence[str]) -> None:
+        """Give these paths in the index the content that they have in `source`."""
+        for start in range(0, len(paths), PATHS_PER_COMMAND):
+            self("reset", "-q", source, "--", *paths[start : start + PATHS_PER_COMMAND])
 
     def is_busy(self) -> bool:
         """Whether any Git process works in this folder, and so may hold one of its `.lock` files."""

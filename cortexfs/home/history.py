@@ -127,7 +127,7 @@ class History:
                 head, arrears = commit or head, replace(arrears, changes=arrears.changes[1:])
             if arrears.unindexed:
                 arrears = arrears if arrears.claim else self._claim(arrears)
-                self._reset(self._git, "HEAD", arrears.unindexed)
+                self._git.reset("HEAD", arrears.unindexed)
         except GitKilledError as error:
             return _postponed(arrears, error, warnings)
         except (GitError, OSError) as error:
@@ -188,7 +188,7 @@ class History:
         if change.base != head:
             with self._git.scratch_index() as git:
                 git("read-tree", head or "--empty")
-                self._reset(git, change.tree, change.paths)
+                git.reset(change.tree, change.paths)
                 tree = git("write-tree")
         old = head or self._git("mktree")
         files = set(self._git.names("diff-tree", "-r", "-z", "--name-only", old, tree))
@@ -197,10 +197,6 @@ class History:
         staged = self._git.names("diff-index", "--cached", "-z", "--name-only", old, "--", *change.paths)
         commit = self._git.commit_tree(tree, [head] if head else [], change.message)
         return commit, files.difference(staged)
-
-    @staticmethod
-    def _reset(git: Git, source: str, paths: Iterable[str]) -> None:
-        git("reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", source, stdin=nul_joined(paths))
 
     def _read(self) -> Arrears:
         try:

@@ -115,7 +115,7 @@ class Snapshots:
         with short_lock(self._home, "snapshots"):
             for name in ("config.lock", "HEAD.lock"):  # Only an earlier, killed attempt can have left them.
                 (store / name).unlink(missing_ok=True)
-            Git(store)("init", "-q", "--bare", "--template=", "--object-format=sha1")
+            Git(store)("init", "-q", "--bare", "--object-format=sha1")
             # One sync per snapshot, where the default is one per file.
             self._store("config", "core.fsyncMethod", "batch")
             attributes.write_text(VERBATIM)

@@ -106,15 +106,8 @@ class Histories:
         """Move the branch to the prepared commit. What the user has staged stays staged."""
         old = self._ours or self._own("mktree")
         changed = set(self._own.names("diff-tree", "-r", "-z", "--name-only", old, commit))
-        if changed := changed.difference(self._own.names("diff-index", "--cached", "-z", "--name-only", old)):
-            self._own(
-                "reset",
-                "-q",
-                "--pathspec-from-file=-",
-                "--pathspec-file-nul",
-                commit,
-                stdin=nul_joined(changed),
-            )
+        staged = self._own.names("diff-index", "--cached", "-z", "--name-only", old)
+        self._own.reset(commit, sorted(changed.difference(staged)))
         self._own("update-ref", "-m", "cortexfs", "HEAD", commit, self._ours or "")
 
     def _view(self, home: Home, **environment: str) -> Git:

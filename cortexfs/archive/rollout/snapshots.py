@@ -101,7 +101,7 @@ def validate(staging: Path, names: list[str]) -> None:
         return
     repository = staging / "quarantine"
     repository.mkdir()
-    Git(repository)("init", "-q", "--bare", "--template=", "--object-format=sha1")
+    Git(repository)("init", "-q", "--bare", "--object-format=sha1")
     git = Git(repository, {"GIT_DIR": str(repository), "GIT_OBJECT_DIRECTORY": str(objects)} | _STREAMING)
     try:
         git("fsck", "--strict", "--no-dangling", "--no-progress")
