@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
+from cortexfs import __version__
 from cortexfs.errors import CortexError, Exit
 
 # Section of the help -> command -> (where it is defined under `cortexfs.cli`, its summary).
@@ -118,7 +119,7 @@ def _fail(ctx: click.Context, message: str, code: Exit) -> NoReturn:
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--home", metavar="DIR", help="The Home. Default: $CORTEX_HOME, else ~/.cortex.")
-@click.version_option(package_name="cortexfs", message="cortexfs %(version)s")
+@click.version_option(__version__, message="cortexfs %(version)s")
 def main(home: str | None) -> None:
     """Run teams of coding agents, and keep everything in plain files."""
     # Starting up makes many objects and no garbage, and at exit the system frees everything anyway.

@@ -7,12 +7,12 @@ import hashlib
 import os
 import re
 import sys
-from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
+from cortexfs import __version__
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import InvalidError
 from cortexfs.config.snapshot import Snapshot
@@ -59,12 +59,11 @@ class RunSnapshot(Model, frozen=True):
 
 def take_snapshot(home: Home, configuration: Snapshot, workspace: Path | None) -> RunSnapshot:
     """The account of a run that starts now, to keep in its record."""
-    version, commit = _installed()
     provenance = Provenance(
-        version=version,
+        version=__version__,
         python=sys.version.split()[0],
         platform=sys.platform,
-        commit=commit,
+        commit=_own_commit(),
         home=_git_state(home.root),
         workspace=_git_state(workspace) if workspace else None,
         plugins=tuple(_plugin(folder) for folder in sorted(home.plugins.glob("[!.]*")) if folder.is_dir()),
@@ -72,13 +71,13 @@ def take_snapshot(home: Home, configuration: Snapshot, workspace: Path | None) -
     return RunSnapshot(configuration, provenance)
 
 
-def _installed() -> tuple[str, str | None]:
-    distribution = metadata.distribution("cortexfs")
-    checkout = Path(__file__).parents[2]
-    if (checkout / "pyproject.toml").exists() and (state := _git_state(checkout)):
-        return distribution.version, state.commit
-    origin = msgspec.json.decode(distribution.read_text("direct_url.json") or "{}")
-    return distribution.version, origin.get("vcs_info", {}).get("commit_id")
+def _own_commit() -> str | None:
+    around = Path(__file__).parents[2]
+    if (around / "pyproject.toml").exists() and (state := _git_state(around)):
+        return state.commit
+    origin = around / f"cortexfs-{__version__}.dist-info" / "direct_url.json"
+    said = msgspec.json.decode(origin.read_bytes()) if origin.exists() else {}
+    return cast(str | None, said.get("vcs_info", {}).get("commit_id"))
 
 
 def _git_state(folder: Path) -> GitState | None:

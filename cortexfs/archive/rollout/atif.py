@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
+from cortexfs import __version__
 from cortexfs.archive.rollout.conversations import Call, Conversation, Said, conversations
 from cortexfs.archive.rollout.selection import Selection
 from cortexfs.archive.rollout.transcript import reasoning_of
@@ -26,7 +26,6 @@ class AtifExport:
     def __init__(self, selection: Selection) -> None:
         tree = selection.tree
         self._run = selection.run
-        self._version = version("cortexfs")
         self._all = conversations(selection)
         self._children: dict[str | None, list[Conversation]] = {}
         for each in self._all.values():
@@ -58,7 +57,7 @@ class AtifExport:
             schema_version=SCHEMA,
             session_id=session.id,
             trajectory_id=session.id,
-            agent=_present(name=session.agent, version=self._version, model_name=model),
+            agent=_present(name=session.agent, version=__version__, model_name=model),
             steps=[{"step_id": number} | step for number, step in enumerate(steps, 1)],
             final_metrics={f"total_{name}": value for name, value in totals.items()}
             | {"total_steps": len(steps)},

@@ -6,9 +6,9 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
+from cortexfs import __version__
 from cortexfs.archive import copying
 from cortexfs.archive.frames import frames_end
 from cortexfs.archive.rollout import manifest, snapshots
@@ -92,7 +92,7 @@ class Rollout:
         return Manifest(
             manifest.FORMAT,
             manifest.VERSION,
-            f"cortexfs {version('cortexfs')}",
+            f"cortexfs {__version__}",
             datetime.now(UTC),
             self._selection.tree.root,
             self._selection.run,
