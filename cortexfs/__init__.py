@@ -5,8 +5,6 @@ These names are the Python API. Each is imported when it is first used, so that 
 
 from importlib import import_module
 
-__version__ = "0.2.0"
-
 _MODULES = {
     "Answer": "tools.base",
     "CortexError": "errors",

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 import click
 
-from cortexfs import __version__
 from cortexfs.errors import CortexError, Exit
+from cortexfs.version import VERSION
 
 # Section of the help -> command -> (where it is defined under `cortexfs.cli`, its summary).
 COMMANDS = {
@@ -94,6 +94,9 @@ class LazyGroup(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # The reader left, as `head` does; click ends quietly.
+            if error.errno == errno.ENOSPC:
+                # Python flushes stdout again as it exits, and would then give a code of its own.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             _fail(ctx, str(error), Exit.FAILED)
         except Exception:  # noqa: BLE001
             # Python would exit 1, which tells a script that the work ran and was not approved.
@@ -119,7 +122,7 @@ def _fail(ctx: click.Context, message: str, code: Exit) -> NoReturn:
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--home", metavar="DIR", help="The Home. Default: $CORTEX_HOME, else ~/.cortex.")
-@click.version_option(__version__, message="cortexfs %(version)s")
+@click.version_option(VERSION, message="cortexfs %(version)s")
 def main(home: str | None) -> None:
     """Run teams of coding agents, and keep everything in plain files."""
     # Starting up makes many objects and no garbage, and at exit the system frees everything anyway.

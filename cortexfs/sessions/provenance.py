@@ -12,7 +12,6 @@ from typing import Any, cast
 
 import msgspec
 
-from cortexfs import __version__
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import InvalidError
 from cortexfs.config.snapshot import Snapshot
@@ -20,6 +19,7 @@ from cortexfs.config.source import read_content, to_text
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.tools.safety.repository import Repository
+from cortexfs.version import VERSION
 
 _MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
 _OBJECT_ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"
@@ -60,7 +60,7 @@ class RunSnapshot(Model, frozen=True):
 def take_snapshot(home: Home, configuration: Snapshot, workspace: Path | None) -> RunSnapshot:
     """The account of a run that starts now, to keep in its record."""
     provenance = Provenance(
-        version=__version__,
+        version=VERSION,
         python=sys.version.split()[0],
         platform=sys.platform,
         commit=_own_commit(),
@@ -75,7 +75,7 @@ def _own_commit() -> str | None:
     around = Path(__file__).parents[2]
     if (around / "pyproject.toml").exists() and (state := _git_state(around)):
         return state.commit
-    origin = around / f"cortexfs-{__version__}.dist-info" / "direct_url.json"
+    origin = around / f"cortexfs-{VERSION}.dist-info" / "direct_url.json"
     said = msgspec.json.decode(origin.read_bytes()) if origin.exists() else {}
     return cast(str | None, said.get("vcs_info", {}).get("commit_id"))
 

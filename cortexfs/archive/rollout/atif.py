@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from cortexfs import __version__
 from cortexfs.archive.rollout.conversations import Call, Conversation, Said, conversations
 from cortexfs.archive.rollout.selection import Selection
 from cortexfs.archive.rollout.transcript import reasoning_of
@@ -16,6 +15,7 @@ from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Attachment, ToolCall, ToolMessage
 from cortexfs.reports.narration import attempt_cost
 from cortexfs.sessions.state import Sessions
+from cortexfs.version import VERSION
 
 SCHEMA = "ATIF-v1.7"
 
@@ -57,7 +57,7 @@ class AtifExport:
             schema_version=SCHEMA,
             session_id=session.id,
             trajectory_id=session.id,
-            agent=_present(name=session.agent, version=__version__, model_name=model),
+            agent=_present(name=session.agent, version=VERSION, model_name=model),
             steps=[{"step_id": number} | step for number, step in enumerate(steps, 1)],
             final_metrics={f"total_{name}": value for name, value in totals.items()}
             | {"total_steps": len(steps)},

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cortexfs import __version__
 from cortexfs.archive import copying
 from cortexfs.archive.frames import frames_end
 from cortexfs.archive.rollout import manifest, snapshots
@@ -24,6 +23,7 @@ from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import JOURNAL, Tree
 from cortexfs.reports.transcript import transcript
 from cortexfs.reports.view_files import TRANSCRIPT
+from cortexfs.version import VERSION
 
 _MANIFEST_BYTES_PER_ENTRY = 256
 
@@ -92,7 +92,7 @@ class Rollout:
         return Manifest(
             manifest.FORMAT,
             manifest.VERSION,
-            f"cortexfs {__version__}",
+            f"cortexfs {VERSION}",
             datetime.now(UTC),
             self._selection.tree.root,
             self._selection.run,

@@ -1,0 +1,3 @@
+"""The version, which the build reads too. Asking `importlib.metadata` would slow every run."""
+
+VERSION = "0.2.0"
