@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from msgspec import Struct
 
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
+_FENCE = re.compile(r"\s*((?:(?:[-*+]|\d+[.)])\s+)*)(`{3,}|~{3,})(.*)")
+_ASIDES = {"<!--": "-->", "<think>": "</think>", "<thinking>": "</thinking>"}
+"""Some models put their reasoning into the reply, between such tags."""
 _DECORATION = "*_ \t\u00a0\u3000"
 
 
@@ -33,7 +36,7 @@ class Contribution(Struct, frozen=True):
         return marker in self.added or any(marker in reply for reply in self.replies)
 
     def gives(self, marker: str, *, whole_artifact: bool = False) -> bool:
-        """Whether the marker stands on a line of its own, outside code fences and quotes."""
+        """Whether the marker stands on a line of its own, outside code, quotes, comments and reasoning."""
         if any(_count(marker, reply) for reply in self.replies):
             return True
         if whole_artifact:
@@ -64,18 +67,31 @@ def _count(marker: str, text: str) -> int:
     if marker not in text:
         return 0
     bare = marker.strip(_DECORATION)
-    lines = (line for line in _outside_fences(text) if marker in line and not line.lstrip().startswith("* "))
+    lines = (line for line in _spoken(text) if marker in line and not line.lstrip().startswith("* "))
     return sum(line.strip(_DECORATION) == bare for line in lines)
 
 
-def _outside_fences(text: str) -> Iterator[str]:
-    opening = ""
-    for line in text.splitlines():
-        fence = _FENCE.fullmatch(line)
-        if opening:
-            if fence and fence[1].startswith(opening) and not fence[2].strip():
-                opening = ""
-        elif fence and not (fence[1][0] == "`" and "`" in fence[2]):
-            opening = fence[1]
-        else:
-            yield line
+def _spoken(text: str) -> list[str]:
+    """The lines outside code blocks, comments and reasoning."""
+    spoken: list[str] = []
+    indented = False
+    lines = iter(text.splitlines())
+    for line in lines:
+        fence, start = _FENCE.fullmatch(line), line.lstrip()
+        after_gap = bool(spoken) and not spoken[-1].strip()
+        indented = line.expandtabs(4).startswith("    ") and (indented or after_gap)
+        if fence and not (fence[2][0] == "`" and "`" in fence[3]):
+            next((later for later in lines if _closes(later, fence[2])), None)
+        elif closer := next((end for tag, end in _ASIDES.items() if start.startswith(tag)), None):
+            last = next((later for later in chain([line], lines) if closer in later), "")
+            spoken.append(last.partition(closer)[2])
+        elif start.startswith("</think>"):  # A chat template may have opened it before the reply began.
+            spoken = [start.removeprefix("</think>")]
+        elif not indented and (spoken or start):
+            spoken.append(line)
+    return spoken
+
+
+def _closes(line: str, opening: str) -> bool:
+    fence = _FENCE.fullmatch(line)
+    return fence is not None and fence[2].startswith(opening) and not (fence[1] or fence[3].strip())

@@ -19,6 +19,12 @@ LINES = st.lists(st.sampled_from([MARKER, "```", "> " + MARKER, "notes", "", "no
         "Fine.\r\n[APPROVED]\r\n",
         "```\ncode\n```\n[APPROVED]",
         "```inline``` code\n[APPROVED]",
+        "\n    [APPROVED]",
+        "Fine.\n    [APPROVED]",
+        "1. ```\n   code\n   ```\n[APPROVED]",
+        "<think>\nAll is well.\n</think>\n[APPROVED]",
+        "<think>All is well.</think>[APPROVED]",
+        "<!-- a note -->\nThe `<think>` tag is parsed well.\n\n    code\n\n[APPROVED]",
     ],
 )
 def test_a_marker_on_its_own_line_counts(text):
@@ -39,6 +45,14 @@ def test_a_marker_on_its_own_line_counts(text):
         "~~~text\n[APPROVED]",
         "````\n```\n[APPROVED]\n```\n````",
         "- an example:\n  ```\n  [APPROVED]\n  ```",
+        "1. ```\n   [APPROVED]\n   ```",
+        "```\n- ```\n[APPROVED]\n```",
+        "Not ready. Once it is, I will write:\n\n    [APPROVED]",
+        "Not ready. Once it is, I will write:\n\n\tVerdict\n\t[APPROVED]",
+        "<think>\n[APPROVED]\nNo, wait.\n</think>\nRejected.",
+        "Perhaps\n[APPROVED]\n</think>\nRejected.",
+        "```\n</think>\n[APPROVED]\n```",
+        "Rejected.\n<!--\n[APPROVED]\n-->",
     ],
 )
 def test_a_marker_inside_other_text_is_only_mentioned(text):

@@ -33,6 +33,15 @@ def test_a_reviewer_who_only_mentions_the_marker_is_asked_once(team, answer, cod
     assert len(team.heard["judge"]) == 2
 
 
+@pytest.mark.parametrize("writer", ["worker", "judge"])
+def test_a_reviewer_who_approves_its_own_edits_is_named(team, writer):
+    for name, reply in {"worker": "draft", "judge": "[APPROVED]"}.items():
+        team.agent(name, *[write("parser.py", "pass")] * (name == writer), reply)
+    team.review_loop()
+    warnings = team.cortexfs.json("thread", "status", team.run()["threadId"])["warnings"]
+    assert warnings == ["judge approved after changing these itself: parser.py"] * (writer == "judge")
+
+
 def test_an_older_marker_or_another_agents_approves_nothing(team):
     team.agent("worker", append("[APPROVED]"), "[APPROVED]", "again")
     team.agent("judge", "no", append("Still wrong."), "no")
