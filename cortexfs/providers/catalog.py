@@ -60,6 +60,12 @@ class Catalog:
             self._given[profile.price] = Rates.of(profile.price)
         return self._given[profile.price]
 
+    def with_model(self, profile: Profile, model: str) -> Profile:
+        """A profile's price was set for its own model, so it yields to the table's for another."""
+        other = msgspec.structs.replace(profile, model=model)
+        repriced = profile.price and model != profile.model and self._listing(profile, model).rates
+        return msgspec.structs.replace(other, price=None) if repriced else other
+
     def require_price(self, profile: Profile) -> None:
         """A cost cap means nothing for a model without a price."""
         if self.rates(profile) is None:

@@ -16,6 +16,7 @@ from cortexfs.delegation import endings
 from cortexfs.delegation.launch import Launcher
 from cortexfs.errors import ConflictError, CortexError, Exit, RecordingError
 from cortexfs.home.lock import identity
+from cortexfs.providers.catalog import Catalog
 from cortexfs.record.accounting import ZERO, Ledger
 from cortexfs.record.conversation import Conversations, history
 from cortexfs.record.events import Event
@@ -78,6 +79,7 @@ class Runs:
         self._workspaces = workspaces
         self._store = store
         self._config = config
+        self._catalog = Catalog(store.home)
         self._launcher = launcher
         self._owner = identity(store.home)
         self._closing = False
@@ -101,6 +103,7 @@ class Runs:
             new_id_in(tree.root, "run"),
             tree,
             self._config,
+            self._catalog,
             options,
             settings,
             Clock(options.timeout, expire, started=False),

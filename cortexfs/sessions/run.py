@@ -11,6 +11,7 @@ from cortexfs.config.library import Config
 from cortexfs.config.profiles import Profile
 from cortexfs.config.settings import Settings
 from cortexfs.errors import CostLimitError, NotFoundError
+from cortexfs.providers.catalog import Catalog
 from cortexfs.record.accounting import ZERO, Ledger
 from cortexfs.record.live import LiveTree
 from cortexfs.record.log import SessionLog
@@ -25,6 +26,7 @@ class Run(msgspec.Struct, eq=False):
     id: str
     tree: LiveTree
     config: Config
+    catalog: Catalog
     options: RunOptions
     settings: Settings
     """Fixed for the whole run. Permissions and concurrency limits are read from `config`, live."""
@@ -58,7 +60,7 @@ class Run(msgspec.Struct, eq=False):
             if name not in self._profiles:
                 raise
             profile = self._profiles[name]  # An edit that removes a profile strands no run that uses it.
-        return msgspec.structs.replace(profile, model=self.options.model) if self.options.model else profile
+        return self.catalog.with_model(profile, self.options.model) if self.options.model else profile
 
     def check_budget(self) -> None:
         if self.guard:

@@ -70,6 +70,22 @@ def test_neither_the_locale_nor_closed_streams_fail_a_run(cortexfs, model):
     assert "- a list" in model.requests[0].prompt
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="Needs a device that is always full")
+def test_a_reply_that_cannot_be_written_exits_2(cortexfs, model):
+    model.respond("hello")
+    done = cortexfs("send", "hi", code=2, preexec_fn=lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 1))
+    assert done.stderr.endswith("No space left on device\n")
+
+
+@pytest.mark.parametrize(("name", "is_free"), [("gpt-4o", False), ("a-model-of-my-own", True)])
+def test_a_profiles_price_does_not_hide_what_another_model_costs(cortexfs, model, name, is_free):
+    cortexfs.use_profile(model.profile(price={"input": 0, "output": 0}))
+    model.respond("hello")
+    total = cortexfs.events("send", "hi", "--model", name)[-1]["accounting"]["usd"]["total"]
+    assert total is not None
+    assert (total == 0) == is_free
+
+
 def test_a_timeout_exits_3(cortexfs, model):
     model.respond(HANG)
     assert cortexfs.events("send", "hi", "--timeout", "0.5", code=3)[-1]["stopReason"] == "timeout"
