@@ -177,9 +177,8 @@ class Runner:
         for step, result in thread.round.results:
             agent = step.started.endpoint.agent
             if result.modified and authors and agent not in authors:
-                job.warn(
-                    f"{agent} approved after changing these itself: {shorten(', '.join(result.modified), 400)}"
-                )
+                names = shorten(", ".join(result.modified), 400)
+                job.warn(f"{agent} approved after changing these itself: {names}")
 
     async def _approval(self, question: str) -> bool:
         """Whether a decision came while the run could stay open for it."""
