@@ -33,6 +33,8 @@ class Board:
         self.now = now
         self.slips = slips or {}
         """By task: those that hold it back."""
+        self.reused: set[str] = set()
+        """Rows that have the id of a finished task, and ask for something else."""
         self.ledgers: dict[str, Ledger] = {}
         """Those that were changed."""
         self.story: list[str] = []
@@ -143,18 +145,23 @@ class Board:
 
     def reconcile(self) -> None:
         """Bring the rows, our own records and the ledgers into agreement, after any edit or crash."""
+        self.reused.clear()
         for task in self:
             if task.live and not task.claimed_by and task.id not in self.work:
                 continue
             self._undo_stale_save(task)
-            self._note_ending(self.tasks[task.id])
             self._match_claim(self.tasks[task.id])
-            self._note_delivery(self.tasks[task.id])
+            if task.id not in self.reused:
+                self._note_ending(self.tasks[task.id])
+                self._note_delivery(self.tasks[task.id])
 
     def _undo_stale_save(self, task: Task) -> None:
         ended = self.work_on(task.id).ended
         # Whoever reopens a task by hand has seen its `completed-at`; an editor that missed its end has not.
         if ended and ended.kind == "completed" and not task.done and task.completed_at != ended.at:
+            if self.work_on(task.id).demand not in (None, task.demand):
+                self.reused.add(task.id)  # New work or a stale save: neither run it nor call it done.
+                return
             self.update(
                 task.id, status="done", completed_at=ended.at, completed_note=ended.note, blocked_by=None
             )
@@ -174,6 +181,8 @@ class Board:
             self.record(task.id, ended=ended)
         if task.done and not task.completed_at:
             self.update(task.id, completed_at=ended.at)
+        if task.done and self.work_on(task.id).demand is None:
+            self.record(task.id, demand=task.demand)
 
     def _match_claim(self, task: Task) -> None:
         work = self.work_on(task.id)

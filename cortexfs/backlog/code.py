@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from cortexfs.backlog.board import Board
+from cortexfs.backlog.branch import Branch, changed_files, shown_names
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.task import Task
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
@@ -41,6 +42,10 @@ class Code:
     def _git(self) -> Git:
         return self._worktrees.repository(self.workspace)
 
+    @cached_property
+    def _branch(self) -> Branch:
+        return Branch(self._git, self._project.branch)
+
     def is_versioned(self) -> bool:
         """Whether the workspace is committed to Git. If not, tasks run in place."""
         return self._head() is not None
@@ -52,7 +57,7 @@ class Code:
             return None
         return head if root == path or Git(path)("ls-tree", "HEAD") else None
 
-    def start_branch(self) -> bool:
+    def start_branch(self, board: Board) -> bool:
         """Create the project's branch, or say that the workspace is not versioned.
 
         While it holds nothing unlanded, the branch follows the user's checkout.
@@ -60,14 +65,8 @@ class Code:
         if (head := self._head()) is None:
             return False
         with self._project.lock():  # Tasks that start together would each try to create it.
-            self._follow_checkout(head)
+            self._branch.follow(head, in_use=bool(_unmerged(board)))
         return True
-
-    def _follow_checkout(self, head: str) -> None:
-        if (tip := self._git.commit_of(self.ref)) is None:
-            self._git("update-ref", self.ref, head, "")
-        elif tip != head and branches.contains(self._git, head, tip):
-            branches.merge_into(self._git, self._project.branch, head, "")
 
     def catch_up(self, worktree: WorkspaceRef) -> list[str]:
         """Merge the project's branch into a worktree that has work in it. Returns the files to resolve."""
@@ -75,23 +74,29 @@ class Code:
         checkout.commit("Keep the work so far")
         checkout.git.attempt("merge", "-q", "--no-edit", "--ff", self.ref)
         # Binary files, and those that one side deleted, conflict without any markers.
-        unmerged = checkout.git.names("diff-files", "-z", "--name-only", "--diff-filter=U")
+        unmerged = shown_names(checkout.git.raw("diff-files", "-z", "--name-only", "--diff-filter=U"))
         return list(dict.fromkeys([*self._unresolved(checkout.tree()), *unmerged]))
+
+    def earlier_work(self, worktree: WorkspaceRef) -> tuple[str, list[str]]:
+        """The commit that a worktree's own commits build on, and the files that they change."""
+        git = self._worktrees.open(worktree).git
+        base = git("merge-base", self.ref, "HEAD")
+        return base, changed_files(git, base, "HEAD")
 
     def follow(self, worktree: WorkspaceRef) -> None:
         """Bring accepted work into a manager's worktree. A conflict changes nothing."""
         git = self._worktrees.open(worktree).git
-        branches.land(git, git("rev-parse", self.ref), f"Merge branch '{self._project.branch}'")
+        branches.land(git, self._branch.tip(), f"Merge branch '{self._project.branch}'")
 
     def commit(self, board: Board, id: str) -> None:
         """Put what is in the task's worktree on its own branch."""
         if worktree := board.work_on(id).worktree:
             message = f"{self._title(board[id])}\n\nTask: {board.project}/{id}"
             tip = self._worktrees.open(worktree).commit(message)
-            if (base := self._git("merge-base", self.ref, tip)) != tip:
+            base, earlier = self._git("merge-base", self._branch.tip(), tip), board.work_on(id).change
+            # With nothing new, the earlier change stands only if it is merged and not taken back.
+            if base != tip or not (earlier and branches.contains(self._git, tip, earlier[1])):
                 board.record(id, change=(base, tip))
-            elif not board.work_on(id).change:
-                board.record(id, change=(tip, tip))
 
     def merge(self, board: Board, id: str) -> None:
         """Merge the commit that was delivered. Later edits in the worktree are no part of it."""
@@ -100,6 +105,7 @@ class Code:
             if files := self._unresolved(work.change[1]):
                 raise branches.MergeConflictError(files)
             message = f"Merge task {id}: {self._title(board[id])}"
+            self._branch.tip()
             branches.merge_into(self._git, self._project.branch, work.change[1], message)
             board.record(id, merged=True)
 
@@ -110,23 +116,21 @@ class Code:
     def _unresolved(self, tree: str) -> list[str]:
         """The files that still hold conflict markers from `catch_up`."""
         _, found = self._git.attempt("grep", "-lzF", f">>>>>>> {self.ref}", tree)
-        return [name.partition(":")[2] for name in found.decode(errors="replace").split("\0")[:-1]]
+        return [name.partition(":")[2] for name in shown_names(found)]
 
     def task_diff(self, board: Board, id: str) -> str:
         work = board.work_on(id)
         if work.worktree and not (board[id].done and work.change) and self._workspaces.find(work.worktree):
             checkout = self._worktrees.open(work.worktree)
-            base = checkout.git("merge-base", self.ref, "HEAD")
+            tip = self._git.commit_of(self.ref) or self._git("rev-parse", "--verify", "HEAD")
+            base = checkout.git("merge-base", tip, "HEAD")
             return branches.patch(self._git, base, checkout.tree())
         return branches.patch(self._git, *work.change) if work.change else ""
 
     def unlanded(self) -> tuple[str, str] | None:
-        """The commits between which lies what the branch has and the user's checkout lacks."""
         if self._project.binding().workspace is None or not self.is_versioned():
             return None
-        tip = self._git.commit_of(self.ref)
-        base = self._git("merge-base", "HEAD", tip) if tip else None
-        return (base, tip) if base and tip and base != tip else None
+        return self._branch.unlanded()
 
     def diff(self) -> str:
         span = self.unlanded()
@@ -134,17 +138,11 @@ class Code:
 
     def unlanded_files(self) -> list[str]:
         span = self.unlanded()
-        return self._git.names("diff-tree", "-r", "-z", "--name-only", *span) if span else []
+        return changed_files(self._git, *span) if span else []
 
     def land(self) -> list[str]:
-        if (span := self.unlanded()) is None:
-            return []
-        try:
-            return branches.land(self._git, span[1], f"Merge branch '{self._project.branch}'")
-        except branches.MergeConflictError as error:
-            raise ConflictError(
-                f"{error} To resolve it yourself: git merge {self._project.branch}"
-            ) from error
+        span = self.unlanded()
+        return self._branch.land(span[1]) if span else []
 
     def drop(self, worktree: WorkspaceRef) -> str:
         checkout = self._worktrees.open(worktree)
@@ -157,10 +155,11 @@ class Code:
         if (span := self.unlanded()) is None:
             raise NotFoundError(f"The branch {self._project.branch} holds nothing that is not landed.")
         # Their branches grew from this one, and would bring its commits back.
-        if busy := [
-            task.id for task in board if (work := board.work_on(task.id)).worktree and not work.merged
-        ]:
+        if busy := _unmerged(board):
             raise ConflictError(f"Tasks {', '.join(busy)} build on that work. Finish or discard them first.")
-        branches.refuse_checked_out(self._git, self._project.branch)
-        self._git("update-ref", "--create-reflog", self.ref, *span)
+        self._branch.move(*span)
         return span[1]
+
+
+def _unmerged(board: Board) -> list[str]:
+    return [task.id for task in board if (work := board.work_on(task.id)).worktree and not work.merged]

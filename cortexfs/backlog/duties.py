@@ -10,7 +10,7 @@ from cortexfs.backlog import authority, lifecycle, messages
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.findings import read_findings
-from cortexfs.backlog.readiness import stalls
+from cortexfs.backlog.readiness import children_to_await, stalls
 from cortexfs.backlog.task import Task
 from cortexfs.backlog.tools import BacklogTools
 from cortexfs.errors import CortexError, Exit
@@ -108,21 +108,29 @@ class Duties:
     def _conclude(self, board: Board, id: str, ending: Ending, hint: str) -> Ending:
         code = self._desk.code(self._desk.project(board.project))
         owed, live = _owed(board, id), _live(board, id)
+        task, awaited = board[id], children_to_await(board, id) if live else []
         if ending.reason == "split" or (
-            ending.exit_code == Exit.COMPLETED and live and not board[id].is_manager
+            ending.exit_code == Exit.COMPLETED and awaited and not task.is_manager
         ):
             code.commit(board, id)
+            # A child that was typed in is no dependency yet, and its parent would start again at once.
+            board.update(id, depends_on=tuple(dict.fromkeys([*task.depends_on, *awaited])))
             board.release(id)
             board.record(id, failures=0, feedback=messages.AFTER_SPLIT)
             board.tell("Split", id)
         elif ending.exit_code != Exit.COMPLETED:
             code.commit(board, id)
             lifecycle.block(board, id, _reason(ending) + hint)
-        elif owed or live:
+        elif task.is_manager and (owed or live):
             reason = "The manager ended while children were unfinished or had no verdict: "
-            reason += ", ".join(task.id for task in (*owed, *live))
+            reason += ", ".join(child.id for child in (*owed, *live))
             lifecycle.block(board, id, reason)
             return _refused(ending, "unjudged", reason)
+        elif board.work_on(id).demand not in (None, task.demand):
+            code.commit(board, id)
+            lifecycle.reopen(board, id, messages.AFTER_EDIT)
+            board.tell("Run again, after an edit,", id)
+            return _refused(ending, "task_changed", messages.AFTER_EDIT)
         elif not lifecycle.complete(board, id, code, board.work_on(id).result):
             return _refused(ending, "merge_conflict", board.work_on(id).feedback)
         return ending

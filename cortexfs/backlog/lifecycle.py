@@ -21,7 +21,7 @@ def claim(board: Board, id: str, identity: str) -> str:
     """Each claim is new, so a worker that held an earlier one can finish nothing."""
     token, at = f"{CLAIMANT}{identity}:{os.urandom(4).hex()}", stamp(board.now)
     board.update(id, claimed_by=token, claimed_at=at)
-    board.record(id, claim=token, claimed_at=at)
+    board.record(id, claim=token, claimed_at=at, demand=board[id].demand)
     board.tell("Start", id)
     return token
 
@@ -69,7 +69,7 @@ def _mark_done(board: Board, id: str, note: str | None) -> None:
     board.update(
         id, status="done", blocked_by=None, completed_at=stamp(board.now), completed_note=_brief(note)
     )
-    board.record(id, failures=0, feedback="")
+    board.record(id, failures=0, feedback="", demand=board[id].demand)
     board.tell("Complete", id, _brief(note))
 
 

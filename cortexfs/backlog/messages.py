@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.readiness import standing
@@ -10,8 +11,14 @@ from cortexfs.text import shorten
 from cortexfs.threads.backlog import Notice
 
 MAX_RESULT = 8000
+MAX_FILES = 50
 AFTER_SPLIT = (
     "It was split, and its subtasks are now done. Check that they add up to the whole, and finish it."
+)
+AFTER_EDIT = "Its text or its `done-when` was changed while the last attempt ran. Do what it says now."
+EARLIER_WORK = (
+    "Earlier attempts left commits here that change {}. They are merged with this attempt, so they are "
+    "part of what is to be checked and reviewed. `git diff {}` shows all of it."
 )
 CONFLICTS = (
     "Resolve the conflict markers in {}, keeping what both sides meant. A binary file, or one that a side "
@@ -23,10 +30,19 @@ UNATTENDED = (
 )
 
 
-def assignment(board: Board, task: Task, unresolved: Sequence[str]) -> str:
+class Inherited(NamedTuple):
+    """What earlier attempts left in a task's worktree."""
+
+    base: str = ""
+    files: Sequence[str] = ()
+    unresolved: Sequence[str] = ()
+
+
+def assignment(board: Board, task: Task, found: Inherited) -> str:
     """The message that starts a task's thread."""
     work = board.work_on(task.id)
     finished = [board[id] for id in task.depends_on if id in board.tasks and board[id].done]
+    files = ", ".join(found.files[:MAX_FILES]) + " and more" * (len(found.files) > MAX_FILES)
     sections = {
         "Why": task.why,
         "Done when": task.done_when,
@@ -36,7 +52,8 @@ def assignment(board: Board, task: Task, unresolved: Sequence[str]) -> str:
             f"- {t.id} {t.title}: {t.completed_note or 'done'}" for t in finished
         ),
         "Why it runs again": work.feedback,
-        "Conflicts": CONFLICTS.format(", ".join(unresolved)) if unresolved else None,
+        "Work so far": EARLIER_WORK.format(files, found.base[:12]) if files else None,
+        "Conflicts": CONFLICTS.format(", ".join(found.unresolved)) if found.unresolved else None,
     }
     body = [f"## {title}\n\n{text}" for title, text in sections.items() if text]
     return "\n\n".join([task.text, *body, f"This is task {task.id} of project {board.project}. {UNATTENDED}"])

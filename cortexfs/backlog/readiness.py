@@ -9,6 +9,10 @@ from cortexfs.backlog.task import PRIORITIES, Task, moment
 from cortexfs.delegation.graph import blockers, find_cycle
 
 DAY = timedelta(days=1)
+REUSED_ID = (
+    "a finished task had this id and asked for something else. "
+    "For new work, give it another id or none; if it is that task, use `task complete`"
+)
 
 State = Literal[
     "ready",
@@ -40,8 +44,8 @@ def standing(board: Board, task: Task) -> Standing:
         return Standing("paused")
     if task.claimed_by:
         return Standing("claimed", board.work_on(task.id).thread or task.claimed_by)
-    if slips := board.slips.get(task.id):
-        return Standing("blocked", " ".join([*(slip.problem for slip in slips), "Correct it in TASKS.yaml."]))
+    if mistake := _mistake(board, task.id):
+        return Standing("blocked", mistake)
     if task.status == "pending":
         return Standing("pending", "only open tasks start")
     if task.approval_needed and not task.approved_at:
@@ -53,6 +57,12 @@ def standing(board: Board, task: Task) -> Standing:
     if is_paused(board, task.id):
         return Standing("paused", "with a task above it")
     return Standing("ready")
+
+
+def _mistake(board: Board, id: str) -> str | None:
+    if slips := board.slips.get(id):
+        return " ".join([*(slip.problem for slip in slips), "Correct it in TASKS.yaml."])
+    return REUSED_ID if id in board.reused else None
 
 
 def is_paused(board: Board, id: str) -> bool:
@@ -70,6 +80,13 @@ def unmet(board: Board, id: str) -> list[str]:
     # A manager's children are only met by its verdict, so it must be able to run before they are.
     own = {child.id for child in board.children(id)} if task.is_manager else ()
     return [other for other in task.depends_on if other not in own and not board.is_met(other)]
+
+
+def children_to_await(board: Board, id: str) -> list[str]:
+    """The live children, but for those that were made by hand to come after their parent."""
+    needs = {task.id: task.depends_on for task in board if not task.done}
+    live = (child.id for child in board.children(id) if child.live)
+    return [child for child in live if not blockers(needs, child, {id}, ())]
 
 
 def ready(board: Board) -> list[Task]:
@@ -103,6 +120,8 @@ def faults(board: Board, is_template: Callable[[str], bool]) -> Iterator[tuple[s
             for id in ids:
                 if id not in board.tasks and not board.is_met(id):
                     yield task.id, f"`{key}` names {id}, and there is no such task"
+        if task.id in board.reused:
+            yield task.id, REUSED_ID
         if task.template and not task.done and not is_template(task.template):
             yield task.id, f"there is no usable template or agent {task.template}"
     if cycle := dependency_cycle(board):

@@ -31,6 +31,8 @@ class Work(Model, frozen=True):
 
     claim: str | None = None
     claimed_at: str | None = None
+    demand: str | None = None
+    """The task's `demand` when it was last claimed or completed."""
     thread: str | None = None
     """The latest one."""
     unsettled: bool = False

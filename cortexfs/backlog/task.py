@@ -63,6 +63,12 @@ class Task(msgspec.Struct, frozen=True, rename="kebab", gc=False):
         line = self.text.strip().partition("\n")[0]
         return line if len(line) <= 72 else line[:71] + "…"
 
+    @property
+    def demand(self) -> str:
+        """A digest of what it asks for. Wrapping its lines anew does not change it."""
+        words = [*self.text.split(), "", *(self.done_when or "").split()]
+        return hashlib.sha256(" ".join(words).encode(errors="surrogatepass")).hexdigest()[:16]
+
 
 _FIELDS = {field.encode_name: field.name for field in msgspec.structs.fields(Task)}
 KEYS = frozenset(_FIELDS)

@@ -251,3 +251,15 @@ def test_task_files_that_are_never_read_are_named_and_a_project_has_one_spelling
         tasks.cli.write(f"context/projects/{path}", "- text: b\n")
     assert tasks("lint").stdout.count("is not read") == 2
     assert "project app" in tasks("add", "--project", "App", "--text", "c", code=2).stderr
+
+
+def test_a_text_that_loses_its_first_mark_or_ends_at_a_comma_does_not_start(tasks):
+    tasks.write(
+        "- {text: Log in, then out}\n"
+        "- text: Negated\n  done-when: ! grep -r TODO src\n"
+        "- {text: Empty key, why: , priority: low}\n"
+        "- {text: Last key, why: }\n"
+        "- text: !!str Typed\n  done-when: '! grep -r TODO src'\n"
+    )
+    assert list(tasks.states().values()) == ["blocked", "blocked", "ready", "ready", "ready"]
+    assert "YAML reads `then out` as a key" in tasks("lint").stdout

@@ -67,25 +67,34 @@ class Worker:
 
     async def _start(self, board: Board) -> Started:
         task = board[self._id]
-        workspace, unresolved = await self._workspace(board)
+        workspace, found = await self._workspace(board)
         reference = TaskRef(board.project, task.id, self._claim, task.is_manager)
-        message = messages.assignment(board, task, unresolved)
+        message = messages.assignment(board, task, found)
         return await self._host.start(task.template or DEFAULT_TEMPLATE, message, reference, workspace)
 
-    async def _workspace(self, board: Board) -> tuple[WorkspaceRef, list[str]]:
-        """Where the task works, and the files in which it has a conflict to resolve."""
-        origin = self._code.workspace
+    async def _workspace(self, board: Board) -> tuple[WorkspaceRef, messages.Inherited]:
+        """Where the task works, and what it finds there."""
+        versioned = await asyncio.to_thread(self._code.start_branch, board)
         if worktree := board.work_on(self._id).worktree:
             await self._ensure(worktree)
-            return worktree, await asyncio.to_thread(self._code.catch_up, worktree)
-        if not await asyncio.to_thread(self._code.start_branch):
-            return origin, []
+            unresolved = await asyncio.to_thread(self._code.catch_up, worktree)
+            base, files = await asyncio.to_thread(self._code.earlier_work, worktree)
+            return worktree, messages.Inherited(base, files, unresolved)
+        return await self._make_worktree() if versioned else self._code.workspace, messages.Inherited()
+
+    async def _make_worktree(self) -> WorkspaceRef:
+        """It is recorded first, so that a kill during its setup leaves none that nothing knows of."""
+        origin, worktrees = self._code.workspace, self._desk.worktrees
         path = self._desk.workspaces.path(origin)
         copy = self._desk.config.current.workspace_settings(path).copy
-        name = f"{board.project}-{self._id}"
-        made = await self._desk.worktrees.create(origin, name, self._code.ref, copy, self._host.setup(path))
-        await self._save(lambda board: board.record(self._id, worktree=made, change=None, merged=False))
-        return made, []
+        planned = await worktrees.plan(origin, f"{self._project.name}-{self._id}", self._code.ref)
+        await self._save(lambda board: board.record(self._id, worktree=planned, change=None, merged=False))
+        try:
+            await worktrees.make(planned, copy, self._host.setup(path))
+        except CortexError:
+            await self._save(lambda board: board.record(self._id, worktree=None))
+            raise
+        return planned
 
     async def _resume(self, board: Board) -> Started:
         work = board.work_on(self._id)

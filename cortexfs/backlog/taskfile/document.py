@@ -4,6 +4,7 @@ import copy
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from cortexfs.backlog.taskfile.syntax import Bare, Node, TaskFileError, block, fault, inline, parse
@@ -12,6 +13,7 @@ MAX_CHARACTERS = 16 * 2**20
 BOM = "\ufeff"
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _NUMBER_COMMENT = re.compile(r" (#\d.*)")
+_TAG = re.compile(r"!(?!!)\S*")
 _REVISION = re.compile(r"^# cortexfs revision ([0-9a-f]{8})\b", re.MULTILINE)
 _MARK = "# cortexfs revision {}. Leave this line: it lets a save from a stale editor lose nothing.\n"
 
@@ -63,6 +65,20 @@ class Document:
             unquoted = pair[1] if pair and isinstance(pair[1].value, Bare) else None
             if unquoted and (comment := _NUMBER_COMMENT.match(self._body, unquoted.end)):
                 yield index, comment[1]
+
+    def cut_at_comma(self, key: str) -> Iterator[tuple[int, str]]:
+        """The rows in braces in which words without a value follow this key's unquoted text, with them."""
+        for index, item in enumerate(self._items):
+            for (name, value), (rest, nothing) in pairwise(item.pairs() if item.flow else ()):
+                stray = nothing.value is None and ":" not in self._body[rest.end : nothing.end]
+                if stray and name.value.replace("_", "-") == key and isinstance(value.value, Bare):
+                    yield index, rest.value
+
+    def tagged(self, key: str) -> Iterator[tuple[int, str]]:
+        """The rows in which this key's text begins with a tag such as `!`, with it."""
+        for index, item in enumerate(self._items if " !" in self._body else ()):
+            if (pair := _pair(item, key)) and (tag := _TAG.match(self._body, pair[1].start)):
+                yield index, tag[0]
 
     def excerpt(self, index: int) -> Row | str:
         """A row for `extended`: its own lines with the comments above them, where it has lines of its own."""

@@ -41,8 +41,12 @@ def _misspelt_keys(document: Document) -> Iterator[Slip]:
 
 
 def _cut_texts(document: Document) -> Iterator[Slip]:
-    """In `text: Fix issue #12`, YAML takes the number for a comment."""
+    """In `text: Fix issue #12`, YAML takes the number for a comment. `! grep` loses its `!`."""
     for key in ("text", "done-when"):
         for index, rest in document.cut_at_number(key):
             problem = f"YAML reads `{rest}` as a comment. Put `{key}` in quotes, or a space after the `#`."
             yield Slip(index, key, key, problem)
+        for index, rest in document.cut_at_comma(key):
+            yield Slip(index, key, key, f"YAML reads `{rest}` as a key. Put `{key}` in quotes.")
+        for index, tag in document.tagged(key):
+            yield Slip(index, key, key, f"YAML reads `{tag}` as a tag, and drops it. Put `{key}` in quotes.")

@@ -1,0 +1,169 @@
+"""A person goes on working, in Git and in `TASKS.yaml`, between and during tasks."""
+
+import os
+
+import pytest
+
+from tests.backlog.crew import in_turn, worker
+from tests.support.cli import wait_until
+from tests.support.model_server import Call
+from tests.support.repositories import commit, contents, git, repository
+
+ABORT = Call("thread_abort", {"kind": "blocked-external", "diagnosis": "Stuck."})
+
+
+@pytest.fixture(autouse=True)
+def crew(cortexfs, model_server, workspace):
+    cortexfs.use_profile(model_server.profile())
+    model_server.respond(worker)
+    repository(workspace)
+
+
+def shell(command):
+    return Call("Bash", {"command": command})
+
+
+def finish(tasks, name):
+    tasks.add(f"job:{name}")
+    tasks("run")
+
+
+@pytest.fixture
+def blocked(tasks, model_server):
+    """A task whose worktree holds the file `draft`."""
+    id = tasks.add("job:a")
+    model_server.script(shell("echo draft > draft"), ABORT)
+    tasks("run", code=1)
+    return id
+
+
+def test_landing_does_not_bring_back_what_was_amended_away(tasks, workspace):
+    commit(workspace, {"secret": "key", "code": "x"})
+    finish(tasks, "a")
+    git(workspace, "rm", "secret")
+    git(workspace, "commit", "--amend", "--no-edit")
+    assert "bring back its changes to secret" in tasks("land", code=2).stderr
+    assert sorted(contents(workspace)) == ["README.md", "code"]
+
+
+def test_a_rewrite_that_keeps_the_files_does_not_stop_a_landing(tasks, workspace):
+    commit(workspace, {"code": "x"})
+    finish(tasks, "a")
+    git(workspace, "commit", "--amend", "-m", "Reworded")
+    tasks("land")
+    git(workspace, "reset", "--soft", "HEAD~1")
+    git(workspace, "commit", "-m", "Squashed")
+    assert "task land" not in tasks.command("report").stdout
+    assert sorted(contents(workspace)) == ["README.md", "a.txt", "code"]
+
+
+def test_once_landed_the_branch_follows_the_checkout_to_another_branch(tasks, workspace):
+    git(workspace, "switch", "-c", "feature")
+    commit(workspace, {"unfinished": "x"})
+    finish(tasks, "a")
+    tasks("land")
+    git(workspace, "switch", "main")
+    finish(tasks, "b")
+    tasks("land")
+    assert sorted(contents(workspace)) == ["README.md", "b.txt"]
+
+
+def test_a_landing_that_is_undone_or_was_on_no_branch_loses_nothing(tasks, workspace):
+    finish(tasks, "a")
+    git(workspace, "switch", "--detach")
+    tasks("land")
+    git(workspace, "switch", "main")
+    finish(tasks, "b")
+    tasks("land")
+    git(workspace, "reset", "--hard", "ORIG_HEAD")
+    tasks("land")
+    assert sorted(contents(workspace)) == ["README.md", "a.txt", "b.txt"]
+
+
+def test_a_blocked_task_outlasts_the_deletion_of_the_branch(tasks, workspace, blocked):
+    git(workspace, "branch", "-d", "cortex/app")
+    assert "+draft" in tasks("diff", blocked).stdout
+    tasks("complete", blocked)
+    tasks("land")
+    assert "draft" in contents(workspace)
+
+
+def test_the_next_attempt_has_the_users_fix_and_its_reviewer_hears_of_the_last(
+    tasks, workspace, model_server, blocked
+):
+    commit(workspace, {"fix": "mended"})
+    tasks("edit", blocked, "--template", "coder-review")
+    tasks("unblock", blocked)
+    model_server.script(shell("cp fix copy"), "Done.", "[APPROVED]")
+    tasks("run")
+    assert "commits here that change draft." in model_server.requests[-1].prompt
+    assert git(workspace, "show", "cortex/app:copy") == "mended"
+
+
+def test_work_that_the_agent_took_back_is_not_merged(tasks, model_server, blocked):
+    tasks("unblock", blocked)
+    model_server.script(shell("git reset --hard HEAD~1"), "It was not needed.")
+    tasks("run")
+    assert tasks("diff").stdout == ""
+
+
+def test_a_file_name_that_is_not_utf8_is_listed_and_landed(tasks, workspace, blocked):
+    name = os.fsdecode(b"caf\xe9")
+    with open(os.path.join(tasks.json("show", blocked)["worktree"], name), "w"):
+        tasks("complete", blocked)
+    assert "caf\ufffd" in tasks.command("report", "--format", "json").stdout
+    assert tasks.json("land")["files"] == ["caf\ufffd", "draft"]
+    assert (workspace / name).exists()
+
+
+def test_a_kill_during_setup_leaves_no_stray_worktree(tasks, cortexfs, workspace, home):
+    tasks.settings(workspaces={str(workspace): {"setup": "touch begun; sleep 5"}})
+    tasks.add("job:a")
+    process = cortexfs.start("task", "run")
+    wait_until(lambda: list(home.worktrees.glob("*/begun")))
+    process.kill()
+    process.wait()
+    tasks.settings(workspaces={str(workspace): {"setup": "true"}})
+    tasks("run")
+    assert git(workspace, "branch", "--format=%(refname:short)").split() == ["cortex/app", "main"]
+    assert git(workspace, "diff", "--name-only", "main", "cortex/app") == "a.txt"
+
+
+def test_a_typed_child_does_not_make_its_parent_run_over_and_over(tasks, model_server):
+    tasks.write(
+        "- {id: p, text: 'job:p'}\n"
+        "- {id: held, text: 'job:held', parent: p, paused: true}\n"
+        "- {id: after, text: 'job:after', parent: p, depends-on: [p]}\n"
+    )
+    tasks("run")
+    assert (tasks.states()["job:p"], len(model_server.requests)) == ("waiting", 2)
+    tasks("resume", "held")
+    tasks("run")
+    assert set(tasks.states().values()) == {"done"}
+
+
+def test_new_work_under_the_id_of_a_finished_task_is_not_called_done(tasks):
+    tasks.write("- {id: 1, text: 'job:a'}\n")
+    tasks("run")
+    tasks.write("- {id: 1, text: 'job:b'}\n")
+    tasks("run")
+    assert tasks.states() == {"job:b": "blocked"}
+    assert "another id" in tasks("lint", code=1).stdout
+    tasks.write("- {id: 1, text: 'job:a'}\n- {id: 2, text: 'job:b'}\n")
+    assert tasks.states() == {"job:a": "done", "job:b": "ready"}
+    tasks.write("- {id: 1, text: 'job:a, reworded'}\n")
+    assert tasks.json("complete", "1")["state"] == "done"
+
+
+def test_a_task_that_is_changed_while_it_runs_is_not_done_by_the_old_words(tasks, cortexfs, model_server):
+    id = tasks.add("job:a")
+
+    def overtaken(request):
+        cortexfs("task", "edit", id, "--done-when", "it is documented too")
+        return "Done."
+
+    model_server.respond(in_turn(worker, overtaken, "Documented."))
+    tasks("run")
+    assert "it is documented too" in model_server.requests[-1].text
+    assert tasks.all()[id]["completed-note"] == "Documented."
+    assert "a.txt" in tasks("diff").stdout
