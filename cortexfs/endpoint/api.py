@@ -1,6 +1,7 @@
 """The routes as a web application: requests are decoded and checked, results encoded or streamed."""
 
 import asyncio
+import errno
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 from cortexfs.backends.port import App
 from cortexfs.endpoint.failure import Failure, status_of
 from cortexfs.endpoint.openapi import document
-from cortexfs.endpoint.route import Download, Route, Signature
+from cortexfs.endpoint.route import Download, Route, Signature, refuse_unknown
 from cortexfs.errors import CortexError
 from cortexfs.home.model import to_json
 
@@ -28,6 +29,7 @@ HEARTBEAT_SECONDS = 15
 LAST_WORDS_SECONDS = 0.5
 """How long a stream may take over its next event once the port is closing."""
 
+_BAD_NAME = (errno.ENAMETOOLONG, errno.ELOOP)
 _DATA_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _PAGE_HEADERS = {
     "cache-control": "no-cache",
@@ -48,7 +50,8 @@ def application(routes: list[Route], port: "OwnerPort") -> App:
     table.append(routing.Route("/v1/openapi.json", lambda _: _json(document(signatures))))
     if port.pages:
         table += _page_routes(port.pages)
-    return Starlette(routes=table, exception_handlers={HTTPException: _refused, CortexError: _refused})
+    handlers = {HTTPException: _refused, CortexError: _refused, Exception: _failed}
+    return Starlette(routes=table, exception_handlers=handlers)
 
 
 def _page_routes(folder: Path) -> list[routing.Route]:
@@ -74,11 +77,16 @@ def _refused(request: Request, error: Exception) -> Response:
     )
 
 
+def _failed(request: Request, error: Exception) -> Response:
+    """Starlette raises the error again afterwards, which puts it in the log."""
+    return _json(Failure.saying("This is a bug in cortexfs. The server's log has the details."), 500)
+
+
 async def _answer(route: Route, port: "OwnerPort", request: Request) -> Response:
     try:
         result = await route.handle(await _decode(route.signature, request))
     except OSError as error:
-        raise HTTPException(500, str(error)) from error
+        raise HTTPException(400 if error.errno in _BAD_NAME else 500, str(error)) from error
     except ClientDisconnect as error:
         raise HTTPException(400, "the body was cut short.") from error
     if isinstance(result, Download):
@@ -104,9 +112,11 @@ async def _decode(signature: Signature, request: Request) -> Any:
     if signature.uploads:
         given["body"] = request.stream()
     try:
-        return msgspec.convert(given | request.path_params, signature.request, strict=signature.has_body)
+        decoded = msgspec.convert(given | request.path_params, signature.request, strict=signature.has_body)
     except msgspec.ValidationError as error:
         raise CortexError(f"The request is not valid: {error}") from error
+    refuse_unknown(given, decoded)
+    return decoded
 
 
 async def _body(request: Request) -> dict[str, object]:

@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
+from cortexfs.errors import CortexError
 from cortexfs.home.model import Model
 
 Method = Literal["GET", "POST", "PUT", "DELETE"]
@@ -57,3 +58,16 @@ class Signature(msgspec.Struct, frozen=True):
 class Route(msgspec.Struct, frozen=True):
     signature: Signature
     handle: Callable[[Any], Awaitable[Any]]
+
+
+def refuse_unknown(given: object, decoded: object) -> None:
+    """Decoding passes over a misspelt field, at any depth, and the request would run without it."""
+    if isinstance(given, list) and isinstance(decoded, list | tuple):
+        for pair in zip(given, decoded, strict=True):
+            refuse_unknown(*pair)
+    elif isinstance(given, dict) and isinstance(decoded, msgspec.Struct):
+        known = dict(zip(decoded.__struct_encode_fields__, decoded.__struct_fields__, strict=True))
+        for name, value in given.items():
+            if name not in known:
+                raise CortexError(f"Unknown field {name!r}. The fields there are: {', '.join(known)}.")
+            refuse_unknown(value, getattr(decoded, known[name]))

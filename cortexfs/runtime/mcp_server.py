@@ -16,6 +16,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from cortexfs.delegation.events import OutputContract, WorktreeRequest
+from cortexfs.endpoint.route import refuse_unknown
 from cortexfs.errors import CortexError
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
@@ -36,6 +37,18 @@ _INSTRUCTIONS = (
 )
 
 
+class _StrictServer(MCPServer):
+    async def call_tool(self, name: str, arguments: dict[str, Any], *more: Any, **named: Any) -> Any:
+        """The library drops an argument that it does not know, and `maxCost` would then mean no cap."""
+        for tool in await self.list_tools():
+            known = tool.input_schema.get("properties", {})
+            if tool.name == name and (unknown := [each for each in arguments if each not in known]):
+                raise ToolError(
+                    f"Unknown argument {unknown[0]!r}. {name} takes: {', '.join(known) or 'none'}."
+                )
+        return await super().call_tool(name, arguments, *more, **named)
+
+
 class OutsideTools:
     def __init__(self, home: Home, workspace: Path) -> None:
         self._home = home
@@ -44,7 +57,7 @@ class OutsideTools:
         self._starting = asyncio.Lock()
 
     def server(self) -> MCPServer:
-        server = MCPServer("cortexfs", instructions=_INSTRUCTIONS, log_level="WARNING")
+        server = _StrictServer("cortexfs", instructions=_INSTRUCTIONS, log_level="WARNING")
         reading = (
             self.agents,
             self.task_output,
@@ -92,6 +105,7 @@ class OutsideTools:
             output=msgspec.convert(output or {}, OutputContract),
             worktree=msgspec.convert(worktree, WorktreeRequest | None),
         )
+        refuse_unknown([output, worktree], [order.output, order.worktree])
         id = (await self._start(delegations.start_delegation, order)).delegation_id or ""
         self._tasks.append(id)
         return await self.task_output(id, block=not background)
@@ -130,7 +144,8 @@ class OutsideTools:
 
     async def thread_diff(self, thread_id: str) -> object:
         """Read what a thread changed, as a patch."""
-        return (await self._call(threads.thread_diff, ById(thread_id))).diff or "It changed nothing."
+        changes = await self._call(threads.thread_diff, ById(thread_id))
+        return "".join(f"{gap}\n" for gap in changes.gaps) + changes.diff or "It changed nothing."
 
     async def thread_resume(self, thread_id: str) -> object:
         """Go on with a thread that failed or was interrupted."""

@@ -49,6 +49,8 @@ async def test_a_client_launches_watches_and_collects_work_that_outlives_it(conn
         assert [each["status"] for each in await call("task_list")] == ["cancelled", "completed"]
         assert "nobody" in await call("task", **task | {"subagent_type": "nobody"})
         assert "ctx_missing" in await call("task_output", task_id="ctx_missing")
+        assert "max_cost" in await call("thread_start", template="main", message="x", maxCost=1)
+        assert "baseRef" in await call("task", **task, worktree={"base_ref": "main"})
         started = await call("thread_start", template="main", message="Wait for it.", max_cost=1.5)
 
     (workspace / "go").touch()

@@ -181,6 +181,15 @@ def test_the_api_starts_a_thread_and_its_stream_resumes(cortexfs, model, workspa
     assert server.request("GET", "/v1/runs/run_0/events")[0] == 404
 
 
+def test_a_misspelt_inner_field_and_an_odd_path_are_bad_requests(cortexfs, model, workspace):
+    server = cortexfs.serve()
+    order = {"agent": "coder", "prompt": "x", "workspace": str(workspace), "worktree": {"base_ref": "main"}}
+    status, text = server.request("POST", "/v1/delegations", order)
+    assert (status, "baseRef" in text["error"]["message"]) == (400, True)
+    for path in (".", "/a\0b", "~nobody-at-all/x", "/" + "x" * 5000):
+        assert server.request("POST", "/v1/tasks", {"text": "x", "workspace": path})[0] == 400
+
+
 def test_every_route_needs_the_token_and_no_name_leaves_the_home(cortexfs):
     server = cortexfs.serve()
     paths = server.get("/v1/openapi.json")["paths"]

@@ -32,7 +32,7 @@ class Count(Model, frozen=True):
 
 @direct("POST", "/v1/orders/{id}")
 async def place(home, request: Order) -> Order:
-    failures = {"missing": NotFoundError, "taken": ConflictError, "asks": NeedsPersonError}
+    failures = {"missing": NotFoundError, "taken": ConflictError, "asks": NeedsPersonError, "bug": KeyError}
     if request.id in failures:
         raise failures[request.id](f"It is {request.id}.")
     return request
@@ -83,6 +83,11 @@ async def fetch(port, path="/v1/orders/a", method="GET", data=None, **headers):
 async def test_a_request_arrives_as_it_was_sent(client, operation):
     order = Order("größe 100%?#", Decimal("0.10"), all=True)
     assert await client.call(operation, order) == order
+
+
+async def test_a_bug_is_answered_like_any_other_error(client):
+    with pytest.raises(CortexError, match="a bug in cortexfs"):
+        await client.call(place, Order("bug"))
 
 
 async def test_errors_keep_their_kind_and_exit_code(client):

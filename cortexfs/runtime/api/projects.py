@@ -20,6 +20,7 @@ from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
 from cortexfs.reports.morning import Report, make_report
 from cortexfs.runtime.operations import direct, owned
+from cortexfs.runtime.orders import absolute
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -137,7 +138,7 @@ async def bind_project(home: Home, request: Folder) -> Result:
     """Say in which folder a project's tasks work."""
     desk = Desk.open(home)
     project = desk.only_project(request.project)
-    workspace = desk.workspaces.register(Path(request.workspace))
+    workspace = desk.workspaces.register(absolute(request.workspace))
     await desk.change(project, lambda board: desk.bind(project, board, workspace))
     return Result(project.name, f"Project {project.name} works in {desk.workspaces.path(workspace)}.")
 
@@ -159,7 +160,7 @@ async def run_tasks(runtime: "Runtime", request: Dispatch) -> Dispatched:
         if request.take_over:
             await desk.take_over(project)
         if request.workspace and project.binding().workspace is None:
-            await desk.change(project, partial(_bind_if_ready, desk, project, Path(request.workspace)))
+            await desk.change(project, partial(_bind_if_ready, desk, project, absolute(request.workspace)))
     worked, holds = await runtime.dispatch.drain(request.project)
     boards = {name: await desk.current(desk.project(name)) for name in {name for name, _ in worked}}
     return Dispatched(

@@ -1,7 +1,6 @@
 """Reading and changing tasks. `TASKS.yaml` has a lock of its own, so none of this needs the Home's owner."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal
 
 from cortexfs.backlog import authority, lifecycle, messages, planning, views
@@ -15,6 +14,7 @@ from cortexfs.errors import CortexError
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
 from cortexfs.runtime.operations import direct
+from cortexfs.runtime.orders import absolute
 from cortexfs.threads.backlog import Subtask
 
 Action = Literal["complete", "uncomplete", "block", "unblock", "pause", "resume", "approve"]
@@ -142,7 +142,7 @@ async def add_task(home: Home, request: NewTask) -> TaskView:
     if caller and caller.confined and not request.parent:
         values["approval_needed"] = True  # Outside its own tree no limit binds an agent, so a person does.
     workspace = (
-        desk.workspaces.register(Path(request.workspace)) if request.workspace and not caller else None
+        desk.workspaces.register(absolute(request.workspace)) if request.workspace and not caller else None
     )
 
     def add(board: Board) -> TaskView:
