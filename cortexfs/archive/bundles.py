@@ -12,6 +12,7 @@ from cortexfs.backlog.records import Work
 from cortexfs.errors import CortexError
 from cortexfs.home.files import make_folder
 from cortexfs.home.git import Git, GitError
+from cortexfs.home.lock import identity
 from cortexfs.home.paths import Home
 from cortexfs.reports.summaries import summaries
 from cortexfs.workspaces.branches import contains
@@ -45,7 +46,7 @@ def commit_worktrees(home: Home) -> None:
 
 
 def write_bundles(home: Home, folder: Path) -> None:
-    """One for each workspace whose repository has branches of ours, named after the workspace's id."""
+    """One for each workspace whose repository has branches of ours, named after both."""
     workspaces = Workspaces(home)
     for ref in {ref.origin for ref in referenced(home)}:
         git = _repository(workspaces, ref)
@@ -53,7 +54,7 @@ def write_bundles(home: Home, folder: Path) -> None:
             make_folder(folder)
             draft = folder / f".{ref.id}.tmp"
             git("bundle", "create", "-q", str(draft), "--stdin", stdin=f"{names}\n".encode())
-            draft.replace(folder / f"{ref.id}.{copying.digest(str(draft))[:12]}.bundle")
+            draft.replace(folder / f"{ref.id}.{copying.digest(str(draft))[:12]}.{_place(git)}.bundle")
 
 
 def unpack_bundles(home: Home) -> Iterator[Change]:
@@ -67,14 +68,27 @@ def unpack_bundles(home: Home) -> Iterator[Change]:
             yield Change("held", path, f"Its branches wait for `cortexfs data rebind {id} PATH`.")
             continue
         try:
-            heads = [line.split() for line in git("bundle", "unbundle", str(bundle)).splitlines()]
-            for commit, name in heads:
+            for commit, name in _arriving(git, bundle):
                 if name.startswith(BRANCHES) and (note := _take(git, name, commit)):
                     yield Change("kept_twice", path, note)
         except CortexError as error:
             yield Change("held", path, f"{error} `cortexfs data rebind {id} PATH` tries again.")
         else:
             bundle.write_bytes(b"")
+
+
+def _arriving(git: Git, bundle: Path) -> list[list[str]]:
+    """The repository that a bundle was made from needs nothing: what its branches lack was discarded."""
+    heads = [line.split() for line in git("bundle", "list-heads", str(bundle)).splitlines()]
+    if f".{_place(git)}." in bundle.name and all(git.commit_of(commit) for commit, _ in heads):
+        return []
+    git("bundle", "unbundle", str(bundle))
+    return heads
+
+
+def _place(git: Git) -> str:
+    """Names a repository on this machine, as a Home is named."""
+    return identity(Home(git.folder))
 
 
 def _repository(workspaces: Workspaces, ref: WorkspaceRef) -> Git | None:

@@ -124,9 +124,13 @@ def require_folder_of(file: Path) -> None:
 
 def digest(path: str) -> str:
     if os.path.islink(path):
-        return hashlib.sha256(b"link\0" + os.fsencode(os.readlink(path))).hexdigest()
+        return link_digest(os.readlink(path))
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def link_digest(text: str) -> str:
+    return hashlib.sha256(b"link\0" + os.fsencode(text)).hexdigest()
 
 
 def begins_with(whole: str, start: str) -> bool:

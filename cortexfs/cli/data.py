@@ -26,10 +26,13 @@ ROUTINE_ROWS = 30
 
 class _Place(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        require_utf8(value)
+        path = Path(os.path.expanduser(value))
+        require_utf8(os.path.realpath(path))
         if value == "-":
             self.fail("name a file or a folder; this command does not use stdin or stdout.", param, ctx)
-        return Path(os.path.expanduser(value))
+        if os.path.islink(os.path.realpath(path)):
+            self.fail(f"{value} is a link that leads back to itself.", param, ctx)
+        return path
 
 
 @click.group()

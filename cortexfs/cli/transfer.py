@@ -1,5 +1,6 @@
 """`cortexfs export` and `cortexfs import`."""
 
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from cortexfs.archive import copying
 from cortexfs.archive.rollout.exporting import Format
 from cortexfs.archive.rollout.importing import Imported
 from cortexfs.cli.completion import run_ids, session_ids
-from cortexfs.cli.invocation import Invocation, invoked
+from cortexfs.cli.invocation import Invocation, invoked, require_utf8
 from cortexfs.cli.output import echo, note, one_line
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Shape
@@ -64,7 +65,10 @@ def export(session: str, forms: tuple[str, ...], run: str | None, output: str, h
         sys.stdout.buffer.writelines(made.chunks)
         _note_gaps(made.gaps)
         return
-    path = Path(output).expanduser().resolve()
+    path = Path(os.path.realpath(os.path.expanduser(output)))
+    require_utf8(path)
+    if path.is_relative_to(cli.home.data.resolve()):
+        raise CortexError(f"{path} is among the Home's records, and could replace one. Choose another place.")
     size = _save(path, made.chunks)
     cli.show(Exported(str(path), size, "partial" if made.gaps else "complete", made.gaps), _print_exported)
 

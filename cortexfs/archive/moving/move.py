@@ -12,12 +12,15 @@ from cortexfs.archive.changes import Change
 from cortexfs.archive.merging.homes import merge_homes
 from cortexfs.archive.merging.trees import TreeMerge
 from cortexfs.archive.merging.untracked import MERGED_OTHERWISE, SLACK_TOPICS
+from cortexfs.archive.moving.links import moved_link, refuse_links_into
+from cortexfs.archive.moving.remains import Remains, attach_worktrees, unverified
 from cortexfs.archive.owning import owning
 from cortexfs.archive.verify import verify_tree
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.create import check_format
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.git import Git
+from cortexfs.home.history import History
 from cortexfs.home.lock import identity
 from cortexfs.home.model import Shape, to_json
 from cortexfs.home.paths import Home
@@ -33,7 +36,7 @@ _UNITED = ("data/meta/plugin-approvals.json", "data/meta/slack/state.json")
 """JSON files of which a Home has one, and in which both Homes' entries must stay in force."""
 _MERGED = (
     *(".git", ".gitignore", "home.json", "tmp/threads", SLACK_TOPICS, *_UNITED),
-    *(f"data/meta/{name}" for name in ("index", "cleaned", "task-revisions")),
+    *(f"data/meta/{name}" for name in ("index", "cleaned", "task-revisions", "bundles")),
     *(f"data/meta/{name}.json" for name in ("workspaces", "history-pending", "pauses", "prices")),
     *(f"data/{name}" for name in MERGED_OTHERWISE if name != "meta"),
 )
@@ -49,9 +52,12 @@ class Moved(Shape, frozen=True):
 def move(home: Home, destination: Path, *, remove_original: bool = False) -> Moved:
     target = Home(destination.resolve())
     merging = _check_destination(home, target)
+    if merging and remove_original:
+        refuse_links_into(home, target)
     with owning(home):
         copying.require_space(target.root, copying.folder_size(home.root) - _already_there(target, merging))
         changes = _merge_into(home, target) if merging else _copy_to(home, target)
+        attach_worktrees(home, target)
         if remove_original:
             if left := [change for change in changes if change.action == "damaged"]:
                 raise DamageError(f"{left[0].note} The move is done, but {home.root} was not removed.")
@@ -89,16 +95,19 @@ def _copy_to(home: Home, target: Home) -> list[Change]:
     copying.copy_folder(home.root, target.root)
     (target.root / UNFINISHED).write_text(identity(home))
     _give_up_projects(home, target)
+    for name in {*os.listdir(home.root)} - {"lost+found"}:
+        # A move that was stopped may have left what the original has deleted since.
+        if (earlier := target.root / name).is_dir() and not earlier.is_symlink():
+            copying.remove(earlier)
     copies = {}
     for name in copying.walk(
         str(home.root), lambda name: name in (*copying.SCRATCH, "home.json", UNFINISHED)
     ):
         if name.endswith("/"):
             copying.copy_folder(home.root / name, target.root / name)
-        elif copying.leads_outside(str(home.root), name):
-            # A relative link would lead elsewhere from the new place.
+        elif os.path.islink(f"{home.root}/{name}"):
             (target.root / name).unlink(missing_ok=True)
-            (target.root / name).symlink_to(os.path.realpath(home.root / name))
+            (target.root / name).symlink_to(moved_link(home, target, name))
         else:
             copies[f"{home.root}/{name}"] = f"{target.root}/{name}"
             copying.copy_over(f"{home.root}/{name}", f"{target.root}/{name}")
@@ -107,7 +116,7 @@ def _copy_to(home: Home, target: Home) -> list[Change]:
     copying.flush(target.root)
     for original, copy in copies.items():
         if copying.digest(original) != copying.digest(copy):
-            raise _unverified(copy, home)
+            raise unverified(copy, home)
     replace_file(target.marker, home.marker.read_bytes())
     (target.root / UNFINISHED).unlink()
     return []
@@ -121,28 +130,60 @@ def _merge_into(home: Home, target: Home) -> list[Change]:
         for id, binding in Workspaces(home).known().items():
             if id not in workspaces.known() and (target.root / binding.path).is_dir():
                 workspaces.rebind(binding.ref, target.root / binding.path)
-        bundles.write_bundles(home, bundles.bundles_folder(target))
-        leftovers = partial(_leftovers, home)
-        changes, _ = merge_homes(home, target, moving=leftovers)
+        _take_bundles(home, target)
+        _unite_ignored(home, target)
+        remains, leftovers = Remains(home, target), partial(_leftovers, home)
+        changes = [*remains.worktrees()]
+        changes += merge_homes(home, target, moving=leftovers)[0]
+        changes += remains.links(name for name in _unmerged(home) if (home.root / name).is_symlink())
+        changes += remains.strays()
         _keep_other_branches(home, target)
         for name in _UNITED:
             _unite(home.root / name, target.root / name)
         copying.flush(target.root)
         for path in _differences(home, target):
-            raise _unverified(path, home)
+            raise unverified(path, home)
         again, commits = merge_homes(home, target, dry_run=True, moving=leftovers)
         for change in again:
             if commits or change.action not in ("skipped", "damaged"):
-                raise _unverified(str(target.root / change.path), home)
+                raise unverified(str(target.root / change.path), home)
     return changes
 
 
 def _leftovers(home: Home, carried: set[str]) -> list[str]:
-    """What a merge leaves behind: local settings, secrets, approvals, worktrees, and files of the user's."""
-    names = copying.walk(str(home.root), {*copying.SCRATCH, *_MERGED}.__contains__)
+    """What a merge leaves behind: local settings, secrets, approvals, and files of the user's."""
     return [
-        name for name in names if name not in carried and (name[:5] != "data/" or name[:10] == "data/meta/")
+        name
+        for name in _unmerged(home)
+        if name not in carried
+        and (name[:5] != "data/" or name[:10] == "data/meta/")
+        and not os.path.islink(f"{home.root}/{name}")
     ]
+
+
+def _unmerged(home: Home) -> Iterator[str]:
+    """Beside the worktrees lie their caches, which serve one Home."""
+    whole = (path for path in home.worktrees.glob("*") if path.is_dir() or path.suffix == ".index")
+    skipped = {*copying.SCRATCH, *_MERGED, *(str(path.relative_to(home.root)) for path in whole)}
+    return copying.walk(str(home.root), skipped.__contains__)
+
+
+def _take_bundles(home: Home, target: Home) -> None:
+    """Those that still wait in the original, and new ones."""
+    folder = bundles.bundles_folder(target)
+    for bundle in bundles.bundles_folder(home).glob("*.bundle"):
+        if not (folder / bundle.name).exists():
+            copying.copy_over(str(bundle), str(folder / bundle.name))
+    bundles.write_bundles(home, folder)
+
+
+def _unite_ignored(home: Home, target: Home) -> None:
+    """Before any file arrives: what the user kept out of Git there stays out of it here."""
+    theirs, ours = (each.root / ".gitignore" for each in (home, target))
+    offered, own = (path.read_bytes().splitlines() if path.is_file() else [] for path in (theirs, ours))
+    if added := [line for line in offered if line not in own]:
+        replace_file(ours.resolve(), b"".join(line + b"\n" for line in own + added))
+        History(target).commit_blocking([ours], "Ignore what the other Home ignored")
 
 
 def _unite(source: Path, target: Path) -> None:
@@ -196,7 +237,3 @@ def _differences(home: Home, target: Home) -> Iterator[str]:
         if snapshots.is_sound(home, name) and not snapshots.is_sound(target, name):
             (copy := target.snapshots / "objects" / name).unlink()  # The next attempt copies it again.
             yield str(copy)
-
-
-def _unverified(path: str, home: Home) -> DamageError:
-    return DamageError(f"{path} does not match its original. {home.root} is intact; run the move again.")

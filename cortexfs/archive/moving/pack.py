@@ -18,7 +18,9 @@ from cortexfs.home.scratch import Scratch
 from cortexfs.record.copies import INHERITED
 from cortexfs.record.tree import JOURNAL
 
-_LEFT_OUT = (*copying.SCRATCH, BUNDLES, "tmp/worktrees")
+_LEFT_OUT = (*copying.SCRATCH, "tmp/worktrees")
+_HELD_BYTES = 16 << 20
+"""A larger file is streamed."""
 
 
 class Packed(Shape, frozen=True):
@@ -85,7 +87,10 @@ def _add_home(archive: tarfile.TarFile, home: Home) -> int:
         first += copying.walk(root, ".git/objects".__eq__, ".git/")
         held = {name: _hold(archive, root, name) for name in first}
     count = sum(_put(archive, *entry) for entry in held.values() if entry)
-    listing = list(copying.walk(root, _is_left_out))
+    # A Home that `tar` made of a handoff hands nothing off. A user's folder of that name is theirs.
+    handed = home.root / BUNDLES
+    unpacked = handed.is_dir() and all(path.suffix == ".bundle" for path in handed.iterdir())
+    listing = list(copying.walk(root, lambda name: _is_left_out(name) or (unpacked and name == BUNDLES)))
     repeats = _repeats(root, listing)
     listing = [name for name in listing if name not in repeats]
     for name in listing:
@@ -143,7 +148,8 @@ def _add(archive: tarfile.TarFile, root: str, name: str) -> bool:
     path = f"{root}/{name}"
     try:
         archive.inodes.clear()  # type: ignore[attr-defined]
-        if not name.endswith(("/bodies.bin", f"/{JOURNAL}", ".pack")) or os.path.islink(path):
+        streamed = name.endswith(("/bodies.bin", f"/{JOURNAL}")) or copying.size_of(path) > _HELD_BYTES
+        if not streamed or os.path.islink(path):
             return _put(archive, *held) if (held := _hold(archive, root, name)) else False
         with open(path, "rb") as file:
             entry = archive.gettarinfo(arcname=name, fileobj=file)
