@@ -1,5 +1,6 @@
 """A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from cortexfs.tools.base import Site
 from cortexfs.tools.processes import Processes
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 from cortexfs.workspaces.setup import setup_step
-from cortexfs.workspaces.worktrees import Worktrees
+from cortexfs.workspaces.worktrees import Setup, Worktrees
 
 
 class Isolation:
@@ -33,21 +34,30 @@ class Isolation:
         if request and request.create and not (ref and ref.worktree):
             if ref is None:
                 raise CortexError("A worktree needs a workspace, and this session has none.")
-            await run.tree.sync()
-            library, project = run.config.current, self._workspaces.path(ref)
-            made = await self._worktrees.create(
-                ref,
-                request.name or record.created.description,
-                request.base_ref,
-                library.workspace_settings(project).copy,
-                setup_step(library, self._processes, project),
-            )
-            run.tree.commit(SessionMoved(session, made))
+            name = request.name or record.created.description
+            await self._make(run, session, await self._worktrees.plan(ref, name, request.base_ref))
+        elif owned := _own_worktree(run.tree, record):
+            # Since the child's last delegation, its folder may have been removed or left half set up.
+            await self._worktrees.ensure(owned.ref, *self._supplies(run, owned.ref))
         if (owned := _own_worktree(run.tree, record)) is None:
             return site
         folder, project = (self._workspaces.path(each) for each in (owned.ref, owned.ref.origin))
         # Snapshots follow the parent's workspace, which this child does not touch.
         return replace(site, workspace=folder, project=project, before_write=None)
+
+    async def _make(self, run: Run, session: str, planned: WorkspaceRef) -> None:
+        """It is recorded first, so that a kill during its setup leaves none that nothing knows of."""
+        run.tree.commit(SessionMoved(session, planned))
+        try:
+            await run.tree.sync()
+            await self._worktrees.make(planned, *self._supplies(run, planned))
+        except BaseException:
+            run.tree.commit(SessionMoved(session, planned.origin))
+            raise
+
+    def _supplies(self, run: Run, ref: WorkspaceRef) -> tuple[Sequence[str], Setup | None]:
+        library, project = run.config.current, self._workspaces.path(ref.origin)
+        return library.workspace_settings(project).copy, setup_step(library, self._processes, project)
 
     async def leave(self, tree: Tree, record: Delegation) -> list[Event]:
         if (owned := _own_worktree(tree, record)) is None:

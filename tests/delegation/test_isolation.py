@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from cortexfs.record.tree import Tree
 from cortexfs.runtime.runtime import Runtime
+from tests.support.cli import wait_until
 from tests.support.model_server import Call
 from tests.support.runtime import delegations, dialogue, git, make_repository, opened, task, tool_results
 
@@ -76,3 +77,37 @@ def test_the_command_names_the_branch_that_holds_the_work(cortexfs, model_server
     id, branch = re.search(r"(ctx_\w+): Its worktree, on the branch (\S+), is kept", told).groups()
     assert git(workspace, "show", f"{branch}:new.txt") == "child"
     assert branch in cortexfs("delegate", "output", id).stderr
+
+
+def test_a_child_whose_worktree_was_cleared_away_goes_on_from_its_branch(
+    cortexfs, model_server, workspace, home
+):
+    make_repository(workspace)
+    cortexfs.use_profile(model_server.profile())
+    model_server.script(Call("Write", {"file_path": "new.txt", "content": "first words"}), "Done.")
+    told = cortexfs("delegate", "start", "main", "Write it", "--worktree").stderr
+    root = re.search(r"Session: +(\S+)", told)[1]
+    child = cortexfs.json("delegate", "list", "--session", root)[0]["sessionId"]
+    git(workspace, "worktree", "remove", str(next(home.worktrees.glob("*/new.txt")).parent))
+    model_server.script(Call("Read", {"file_path": "new.txt"}), "Read.")
+    cortexfs("delegate", "start", "main", "Read it", "--session", root, "--reuse", child)
+    assert "first words" in model_server.requests[-1].tool_results[-1]
+
+
+def test_a_kill_during_setup_leaves_a_worktree_that_the_delegation_names(
+    cortexfs, model_server, workspace, home
+):
+    make_repository(workspace)
+    cortexfs.use_profile(model_server.profile())
+    model_server.respond("Hello.")
+    root = re.search(r"ses_\w+", cortexfs("send", "hello").stderr)[0]
+    cortexfs.write(
+        "config/settings.json", {"workspaces": {str(workspace): {"setup": "touch begun; sleep 5"}}}
+    )
+    process = cortexfs.start("delegate", "start", "main", "Write it", "--worktree", "--session", root)
+    [begun] = wait_until(lambda: list(home.worktrees.glob("*/begun")))
+    process.kill()
+    process.wait()
+    cortexfs("send", "recover")
+    id = cortexfs.json("delegate", "list", "--session", root)[0]["id"]
+    assert begun.parent.name in cortexfs("delegate", "output", id).stderr
