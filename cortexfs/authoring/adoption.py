@@ -119,7 +119,7 @@ def adopt(home: Home, folder: Path) -> Adoption:
     ensure_home(home, copy_defaults)
     move = _Move(open_source(other), home)
     with short_lock(home, "config"):
-        history = History(home, Config(home).current.holds_secret)
+        history = History(home, Config(home).current.secret_in)
         history.commit_blocking([home.config, home.prompts], "Keep the edits that were made by hand")
         definitions = [path_of(kind, name) for kind in KINDS for name in move.source.names(kind)]
         for path in (
@@ -134,7 +134,7 @@ def adopt(home: Home, folder: Path) -> Adoption:
                 move.take(file.relative_to(other.root).as_posix())
     library = Config(home).current
     taken += move.taken
-    History(home, library.holds_secret).commit_blocking(
+    History(home, library.secret_in).commit_blocking(
         [home.root / path for path in taken], "Take over from cortex-agent"
     )
     broken = [f"error: {problem}" for problem in validate_all(library).errors]

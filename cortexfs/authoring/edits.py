@@ -56,7 +56,7 @@ def apply(home: Home, changes: Sequence[Change], *, confirmed: bool = False) -> 
             raise InvalidError(*verdict.errors)
         if not confirmed:
             _check_idle(verdict, changes)
-        history = History(home, library.holds_secret)
+        history = History(home, library.secret_in)
         files = [home.root / change.ref.path for change in changes]
         # With no owner watching, what is about to be replaced may never have been committed.
         history.commit_blocking([*migrated, *files], "Keep the edits that were made by hand")

@@ -45,7 +45,7 @@ class Desk:
     @classmethod
     def open(cls, home: Home) -> "Desk":
         config, workspaces = Config(home), Workspaces(home)
-        history = History(home, lambda data: config.current.holds_secret(data))
+        history = History(home, lambda data: config.current.secret_in(data))
         return cls(config, history, workspaces, Worktrees(home, workspaces))
 
     def project(self, name: str) -> Project:
@@ -142,7 +142,7 @@ class Desk:
         await self.history.commit(paths, f"Update {project.name}" if self.holds_secret(quoted) else message)
 
     def holds_secret(self, data: bytes) -> bool:
-        return self.config.current.holds_secret(data)
+        return self.config.current.secret_in(data) is not None
 
     async def change_patiently(self, project: Project, edit: Callable[[Board], T]) -> T:
         """Waits while the file is half typed, for changes that must not be lost over that."""

@@ -27,7 +27,7 @@ from cortexfs.config.settings_file import Layered, load_settings, save_permissio
 from cortexfs.config.single_file import open_source
 from cortexfs.config.source import KINDS, PROFILES, Kind, Source, is_name, path_of
 from cortexfs.errors import NotFoundError
-from cortexfs.home.credentials import secrets_in
+from cortexfs.home.credentials import could_be_prose, parts_of, secrets_in
 from cortexfs.home.paths import Home
 
 if TYPE_CHECKING:
@@ -99,11 +99,18 @@ class Library:
         return frozenset(secret for file in files if file for secret in file.secrets)
 
     @cached_property
-    def _secret_bytes(self) -> frozenset[bytes]:
-        return frozenset(map(os.fsencode, {*self.secret_values, *secrets_in(os.environ, self.secret_names)}))
+    def _secret_origins(self) -> dict[bytes, str]:
+        written = dict.fromkeys(map(os.fsencode, self.secret_values), "a value in the settings or profiles")
+        return written | {
+            os.fsencode(part): f"the value of {name}"
+            for name, value in secrets_in(os.environ, self.secret_names).items()
+            if name in self.secret_names or not could_be_prose(value)
+            for part in (value, *parts_of(value))
+        }
 
-    def holds_secret(self, data: bytes) -> bool:
-        return any(secret in data for secret in self._secret_bytes)
+    def secret_in(self, data: bytes) -> str | None:
+        """Which secret keeps this out of a commit, if any, in words that do not give it away."""
+        return next((origin for secret, origin in self._secret_origins.items() if secret in data), None)
 
     def has(self, kind: Kind, name: str) -> bool:
         return is_name(name) and self.source.read(path_of(kind, name)) is not None

@@ -112,14 +112,14 @@ async def _commit(library: Library, paths: Collection[str], message: str) -> Non
     """A file that was saved again since it was judged waits for its own reload."""
     source = library.source
 
-    def holds_secret(data: bytes) -> bool:
+    def secret_in(data: bytes) -> str | None:
         # A save may still land while Git works, with a credential that this library has not seen.
         newer = [path for path in _CREDENTIAL_FILES if source.without([path]).read(path) != source.read(path)]
-        return library.holds_secret(data) or (bool(newer) and library.after(newer).holds_secret(data))
+        return library.secret_in(data) or (library.after(newer).secret_in(data) if newer else None)
 
     stale = await asyncio.to_thread(source.outdated)
     if shared := [path for path in paths if path not in stale and not path.endswith(".local.json")]:
-        await History(source.home, holds_secret).commit([source.home.root / path for path in shared], message)
+        await History(source.home, secret_in).commit([source.home.root / path for path in shared], message)
 
 
 def _listed(paths: Collection[str]) -> str:

@@ -55,13 +55,13 @@ class History:
     def __init__(
         self,
         home: Home,
-        holds_secret: Callable[[bytes], bool] | None = None,
+        secret_in: Callable[[bytes], str | None] | None = None,
         warn: Callable[[str], None] = LOG.warning,
     ) -> None:
         self._home = home
         self._git = Git.pinned(home.root, home.root / ".git")
         self._file = home.meta / "history-pending.json"
-        self._holds_secret = holds_secret
+        self._secret_in = secret_in
         self._warn = warn
         self._turn = asyncio.Lock()
 
@@ -170,16 +170,19 @@ class History:
             # Only the Home's own ignore files count: a global one must not hide a checkpoint.
             listing = ("ls-files", "-z", "--cached", "--others", "--exclude-per-directory=.gitignore")
             files = git.names(*listing, "--", *change.paths)
-            withheld = [name for name in files if self._is_secret(self._home.root / name)]
-            warnings += [f"{name} holds a secret, so it is not committed to Git." for name in withheld]
+            withheld = {name: secret for name in files if (secret := self._secret_at(self._home.root / name))}
+            warnings += [
+                f"{name} holds a secret ({secret}), so it is not committed to Git."
+                for name, secret in withheld.items()
+            ]
             kept = nul_joined(name for name in files if name not in withheld)
             git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=kept)
             return replace(change, tree=git("write-tree"), base=head)
 
-    def _is_secret(self, path: Path) -> bool:
-        if self._holds_secret is None or path.is_symlink() or not path.is_file():
-            return False
-        return self._holds_secret(path.read_bytes())
+    def _secret_at(self, path: Path) -> str | None:
+        if self._secret_in is None or path.is_symlink() or not path.is_file():
+            return None
+        return self._secret_in(path.read_bytes())
 
     def _build(self, change: Change, head: str | None) -> tuple[str | None, set[str]]:
         """The commit, if anything differs, and its files of which the user has staged no version."""

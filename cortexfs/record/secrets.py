@@ -1,24 +1,14 @@
 """Known secret values, and their removal from whatever is recorded or shown to a model."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from cortexfs.home.credentials import MIN_LENGTH, secrets_in
+from cortexfs.home.credentials import could_be_prose, parts_of, secrets_in
 
 MASK = "[masked secret]"
 
 _MASK_BYTES = MASK.encode()
-
-_KEY_LINE = r"(?m)^[\w+/=]{32,}(?=\r?$)"
-
-
-def _parts(value: str) -> list[str]:
-    """A key of several lines, such as a PEM block, is shown line by line. Its armour is no secret."""
-    if value.isprintable():
-        return [value] if len(value) >= MIN_LENGTH else []
-    return re.findall(_KEY_LINE, value)
 
 
 class Secrets:
@@ -28,14 +18,14 @@ class Secrets:
         self.add(*values)
 
     def add(self, *values: str) -> None:
-        texts = {*self._texts, *(text for value in values for text in _parts(value.strip()))}
+        texts = {*self._texts, *(text for value in values for text in parts_of(value.strip()))}
         forms = {form for text in texts for form in (text.encode(), msgspec.json.encode(text)[1:-1])}
         # Longest first, so that a secret which contains another is masked whole.
         self._texts = sorted(texts, key=len, reverse=True)
         self._encoded = sorted(forms, key=len, reverse=True)
 
     def add_environment(self, environment: Mapping[str, str], names: Iterable[str] = ()) -> None:
-        self.add(*secrets_in(environment, set(names)))
+        self.add(*secrets_in(environment, set(names)).values())
 
     def mask(self, text: str) -> str:
         for secret in self._texts:
@@ -48,6 +38,10 @@ class Secrets:
             if secret in data:
                 data = data.replace(secret, _MASK_BYTES)
         return data
+
+    def is_surely_in(self, data: bytes) -> bool:
+        """Whether it holds a secret that cannot be there by chance."""
+        return any(each in data and not could_be_prose(each.decode()) for each in self._encoded)
 
     def touches(self, data: bytes, start: int, end: int) -> bool:
         """Whether a secret lies in `data[start:end]`, wholly or in part."""

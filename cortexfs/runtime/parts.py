@@ -49,7 +49,7 @@ class Parts:
         self.config = config = Config(home, experiment)
         self.views = Projector(home)
         self.store = Store(home, known_secrets(config, Secrets([port.token])), self.views)
-        self.history = History(home, lambda data: self.store.secrets.mask_bytes(data) is not data)
+        self.history = History(home, self._secret_in)
         self.processes = Processes(lambda: config.current.secret_names)
         self.workspaces = Workspaces(home)
         self.worktrees = Worktrees(home, self.workspaces)
@@ -67,6 +67,11 @@ class Parts:
         self.listeners: list[Callable[[str], None]] = []
         """Each hears the notices that belong to no run, such as a reload's."""
         self._background: set[asyncio.Task[None]] = set()
+
+    def _secret_in(self, data: bytes) -> str | None:
+        """The store also knows the Home's token, and keys that have since left the configuration."""
+        other = "a token or key in use here" if self.store.secrets.is_surely_in(data) else None
+        return self.config.current.secret_in(data) or other
 
     def refresh(self) -> None:
         """Take up an edit that was saved a moment ago, before the watcher's quiet time is over."""

@@ -24,7 +24,7 @@ def save(home, warnings):
 
     async def save(text):
         write(home.root, {NOTE: text})
-        history = History(home, lambda data: b"secret" in data, warnings.append)
+        history = History(home, lambda data: "a word" if b"secret" in data else None, warnings.append)
         return await history.commit([home.root / NOTE], text)
 
     return save

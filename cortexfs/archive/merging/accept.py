@@ -26,7 +26,7 @@ def accept(home: Home, paths: list[str]) -> list[Offer]:
     """Each path names a live file or one incoming version of it. What is replaced stays in Git's history."""
     waiting = offers(home)
     chosen = list(dict.fromkeys(_choose(home, waiting, path) for path in paths))
-    history = History(home, Config(home).current.holds_secret)
+    history = History(home, Config(home).current.secret_in)
     files = [Path(name) for offer in chosen for name in (offer.path, offer.incoming)]
     if not history.commit_blocking(files, "Save files before they are replaced"):
         raise ConflictError("The present versions could not be committed to Git, so nothing was replaced.")

@@ -35,13 +35,15 @@ class Difference:
 
 
 class Histories:
-    def __init__(self, target: Home, source: Home, scratch: Path, is_secret: Callable[[bytes], bool]) -> None:
+    def __init__(
+        self, target: Home, source: Home, scratch: Path, secret_in: Callable[[bytes], str | None]
+    ) -> None:
         self._target, self._source, self._scratch = target, source, scratch
-        self.is_secret = is_secret
+        self.secret_in = secret_in
         self._own = Git.pinned(target.root, target.root / ".git")
         self._git = self._view(target)
-        self.withheld: list[str] = []
-        """The source's files that hold a secret, and so stay behind."""
+        self.withheld: dict[str, str] = {}
+        """The source's files that stay behind, each with the secret that it holds."""
         self.carried: set[str] = set()
         """The source's files whose content is in the history that is merged."""
         self._ours = self._own.commit_of("HEAD")
@@ -50,7 +52,9 @@ class Histories:
 
     @classmethod
     @contextmanager
-    def compare(cls, target: Home, source: Home, is_secret: Callable[[bytes], bool]) -> Iterator["Histories"]:
+    def compare(
+        cls, target: Home, source: Home, secret_in: Callable[[bytes], str | None]
+    ) -> Iterator["Histories"]:
         for name in USER_OPERATIONS:
             if (target.root / ".git" / name).exists():
                 raise ConflictError(f"A Git operation is in progress in {target.root}. Finish it first.")
@@ -60,7 +64,7 @@ class Histories:
             (folder / "objects" / "info" / "alternates").write_bytes(
                 b"".join(bytes(store) + b"\n" for store in stores if store.is_dir())
             )
-            yield cls(target, source, folder, is_secret)
+            yield cls(target, source, folder, secret_in)
 
     def differences(self) -> Iterator[Difference]:
         """What the source changed since the last common commit. With none, all of its files."""
@@ -130,7 +134,7 @@ class Histories:
             git("read-tree", head or "--empty")
             ignored = ["--exclude-per-directory=.gitignore", *(f"--exclude={each}" for each in IGNORED)]
             files = git.names("ls-files", "-z", "--cached", "--others", *ignored, "--", *MERGED)
-            self.withheld = [name for name in files if self._holds_secret(self._source.root / name)]
+            self.withheld = {name: secret for name in files if (secret := self._secret_at(name))}
             self.carried = {name for name in files if not (self._source.root / name).is_symlink()} - {
                 *self.withheld
             }
@@ -145,8 +149,9 @@ class Histories:
         message = commit_text("Record edits that another Home had not committed")
         return dated("commit-tree", tree, *(("-p", head) if head else ()), stdin=message)
 
-    def _holds_secret(self, path: Path) -> bool:
-        return path.is_file() and not path.is_symlink() and self.is_secret(path.read_bytes())
+    def _secret_at(self, name: str) -> str | None:
+        path = self._source.root / name
+        return self.secret_in(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
 
     def _range(self, commit: str) -> list[str]:
         return [commit, f"^{self._ours}"] if self._ours else [commit]

@@ -51,9 +51,9 @@ def merge_homes(
     source: Home, target: Home, *, dry_run: bool = False, moving: Leftovers | None = None
 ) -> tuple[list[Change], int]:
     """The changes, and the count of new commits. The caller owns the target, unless it only previews."""
-    is_secret = Config(target).current.holds_secret
+    secret_in = Config(target).current.secret_in
     if not dry_run:
-        History(target, is_secret).commit_blocking([], "")  # Commits that wait go first.
+        History(target, secret_in).commit_blocking([], "")  # Commits that wait go first.
     trees = TreeMerge(source, target, moving=bool(moving))
     untracked = UntrackedMerge(source, target, trees, by_hash=bool(moving))
     objects = _missing_objects(source, target, trees)
@@ -63,7 +63,7 @@ def merge_homes(
             for project in projects(source):
                 stack.enter_context(Project(target, project.name).lock())
             stack.enter_context(short_lock(target, "history"))
-        histories = stack.enter_context(Histories.compare(target, source, is_secret))
+        histories = stack.enter_context(Histories.compare(target, source, secret_in))
         tracked = TrackedMerge(
             source, target, histories, trusted=bool(moving), handoff=(source.root / BUNDLES).is_dir()
         )

@@ -39,7 +39,10 @@ class TrackedMerge:
         for project in projects(source):
             self._projects.add(project)
         if not trusted:
-            self.changes += [Change("skipped", name, "It holds a secret.") for name in histories.withheld]
+            self.changes += [
+                Change("skipped", name, f"It holds a secret ({secret}).")
+                for name, secret in histories.withheld.items()
+            ]
 
     def apply(self) -> None:
         """Files first, the branch last: run again after a stop, the merge finds the rest still to do."""
@@ -138,4 +141,4 @@ class TrackedMerge:
 
     def _is_recordable(self, path: str, entry: Entry) -> bool:
         place = self._target.root / path
-        return place.resolve() == place and not self._histories.is_secret(entry.content or b"")
+        return place.resolve() == place and not self._histories.secret_in(entry.content or b"")
