@@ -1,12 +1,14 @@
 """What a sandboxed command leaves behind for programs that run outside the sandbox."""
 
 import asyncio
+import re
 import subprocess
 
 import pytest
 
 from cortexfs.tools.base import Answer, Site
 from cortexfs.tools.safety import git_folders
+from tests.support.repositories import commit, contents
 
 HOOK = "printf '#!/bin/sh\\ntouch ran\\n' > {0} && chmod +x {0}"
 
@@ -65,7 +67,7 @@ async def test_settings_that_the_user_allowed_stay_when_a_background_command_end
 
 async def test_a_merge_may_bring_the_users_own_settings_into_a_worktree(bench, git):
     tree = bench.home.worktrees / "one"
-    git("worktree", "add", "-b", "work/one", str(tree))
+    git("worktree", "add", "-b", "cortex-work/one", str(tree))
     (bench.workspace / ".mcp.json").write_text("{}")
     git("add", ".")
     git("commit", "-m", "Settings")
@@ -131,3 +133,105 @@ async def test_file_tools_cannot_put_a_git_folder_together(bench):
     assert "Permission denied" in await bench.fails("Write", file_path="store/objects/a", content="")
     for name in ("hooks/a.ts", "objects/a.ts", "refs/a.ts", "config"):
         await bench.ok("Write", file_path=f"src/{name}", content="")
+
+
+TEAMS = {
+    ".mcp.json": "{}\n",
+    ".claude/settings.json": "{}\n",
+    ".codex/config.toml": "",
+    ".codex/rules/a": "a\n",
+}
+
+
+@pytest.fixture
+def tree(bench, git):
+    """The agent works in a worktree."""
+    folder = bench.home.worktrees / "one"
+    git("worktree", "add", "-b", "cortex-work/one", str(folder))
+    bench.new_turn(site=Site(bench.home, folder, project=bench.workspace))
+    return folder
+
+
+def commit_on_a_branch(git, workspace, files):
+    git("switch", "-c", "team")
+    commit(workspace, files)
+    git("switch", "main")
+
+
+@pytest.mark.parametrize("command", ["git merge -q team", f"git checkout -q team -- {' '.join(TEAMS)}"])
+async def test_committed_settings_may_come_into_the_users_checkout(bench, git, command):
+    commit_on_a_branch(git, bench.workspace, TEAMS)
+    assert await bench.ok("Bash", command=command) == "[Exit code 0.]"
+    assert contents(bench.workspace) == TEAMS
+
+
+async def test_an_old_version_committed_during_the_session_may_come_into_a_worktree(bench, git, tree):
+    await bench.ok("Bash", command="true")
+    commit_on_a_branch(git, bench.workspace, TEAMS)
+    git("switch", "team")
+    commit(bench.workspace, dict.fromkeys(TEAMS, "newer"))
+    assert await bench.ok("Bash", command="git merge -q team~") == "[Exit code 0.]"
+    assert contents(tree) == TEAMS
+
+
+async def test_only_what_a_command_adds_to_committed_settings_is_set_aside(bench, git, tree):
+    commit_on_a_branch(git, bench.workspace, TEAMS)
+    await bench.ok("Bash", command="git merge -q team && echo b > .codex/rules/b")
+    assert contents(tree) == TEAMS | {".codex/rules/b.proposed": "b\n"}
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+async def test_a_committed_link_stays_while_it_leads_to_committed_settings(bench, git, tree, is_swapped):
+    (bench.workspace / ".mcp.json").symlink_to("shared.json")
+    git("add", ".mcp.json")
+    commit(bench.workspace, {"shared.json": "{}"})
+    await bench.ok("Bash", command="git merge -q main" + " && echo x > shared.json" * is_swapped)
+    assert (tree / ".mcp.json").exists() != is_swapped
+
+
+@pytest.mark.parametrize("in_worktree", [False, True])
+async def test_the_agents_own_commit_vouches_for_nothing(bench, git, request, in_worktree):
+    folder = request.getfixturevalue("tree") if in_worktree else bench.workspace
+    await bench.ok("Bash", command="echo x > .mcp.json; git add .; git commit -qm Mine; rm .mcp.json")
+    if in_worktree:
+        await bench.processes.end(bench.log.session)
+    await bench.ok("Bash", command="git checkout -q HEAD .mcp.json")
+    assert contents(folder) == {".mcp.json.proposed": "x\n"}
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+async def test_a_script_is_reported_in_the_users_folder_and_undone_in_ours(
+    bench, git, request, in_background
+):
+    async def plant(folder):
+        (folder / "plant.sh").write_text("echo x > .mcp.json")
+        text = await bench.ok("Bash", command="sh plant.sh", run_in_background=in_background)
+        if in_background:
+            text = await bench.ok("BashOutput", bash_id=re.search(r"bash_\w+", text)[0], timeout=60_000)
+        return text
+
+    assert "so it stays" in await plant(bench.workspace)
+    (bench.workspace / ".mcp.json").unlink()
+    tree = request.getfixturevalue("tree")
+    assert "now in .mcp.json.proposed" in await plant(tree)
+
+
+@pytest.mark.parametrize("change", ["--add", "--replace-all"])
+async def test_the_users_values_outlast_a_setting_that_is_set_aside(bench, git, change):
+    git("init", "lib")
+    config = bench.workspace / "lib/.git/config"
+    config.write_text(config.read_text() + "[credential]\nhelper =\nhelper = store\n")
+    config.chmod(0o600)
+    before = git("config", "--file", config, "--list")
+    await bench.ok("Bash", command=f"git -C lib config {change} credential.helper cache")
+    assert git("config", "--file", config, "--list") == before
+    assert config.stat().st_mode & 0o777 == 0o600
+    assert "cache" in config.with_suffix(".proposed").read_text()
+
+
+async def test_the_users_hook_outlasts_a_change_that_is_set_aside(bench, git):
+    git("init", "lib")
+    subprocess.run(HOOK.format("lib/.git/hooks/pre-commit"), shell=True, cwd=bench.workspace, check=True)
+    await bench.ok("Bash", command="echo touch more >> lib/.git/hooks/pre-commit")
+    assert is_obeyed(bench.workspace / "lib")
+    assert not (bench.workspace / "lib/more").exists()

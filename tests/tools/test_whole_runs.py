@@ -2,7 +2,9 @@
 
 import zlib
 
+from tests.support.cli import wait_until
 from tests.support.model_server import Call
+from tests.support.repositories import commit
 
 KEY = "sk-test-0123456789abcdefghij"
 
@@ -52,3 +54,43 @@ def test_a_question_with_nobody_there_exits_4_and_writes_nothing(cortexfs, model
     model_server.script(Call("Write", {"file_path": "../outside", "content": "x"}))
     assert "outside" in cortexfs("send", "Write", code=4).stderr
     assert not (tmp_path / "outside").exists()
+
+
+def test_what_the_user_sets_up_while_commands_run_stays_in_force(cortexfs, model_server, workspace, git):
+    cortexfs.use_profile(model_server.profile())
+    server = Call("Bash", {"command": "sleep 100", "run_in_background": True})
+    model_server.script(server, bash("touch begun; until [ -e go ]; do sleep 0.05; done"), "Done.")
+    run = cortexfs.start("send", "Serve")
+    wait_until((workspace / "begun").exists)
+    settings = workspace / ".claude/settings.local.json"
+    settings.parent.mkdir()
+    settings.write_text('{"permissions": {"deny": ["Bash(rm *)"]}}')
+    git("init", "lib")
+    git("-C", "lib", "config", "core.pager", "less")
+    (workspace / "go").touch()
+    assert "settings.local.json appeared" in run.communicate(timeout=60)[1]
+    assert settings.exists()
+    assert not list(workspace.rglob("*.proposed"))
+
+
+def test_landing_keeps_the_settings_that_a_merge_brought(cortexfs, model_server, workspace, git):
+    cortexfs.use_profile(model_server.profile())
+    work = "touch begun; until git merge -q main && [ -e .codex ]; do sleep 0.05; done"
+    model_server.script(bash(work), "Done.")
+    run = cortexfs.start("thread", "run", "default", "Merge", "--worktree")
+    wait_until(lambda: list(cortexfs.home.worktrees.rglob("begun")))
+    commit(workspace, {".codex/config.toml": "model = 'mine'\n"})
+    run.communicate(timeout=60)
+    (thread,) = cortexfs.json("thread", "list")
+    assert cortexfs.json("thread", "land", thread["id"])["paths"] == ["begun"]
+    assert (workspace / ".codex/config.toml").exists()
+
+
+def test_a_label_in_a_variable_named_like_a_key_is_no_secret(cortexfs, model_server, workspace):
+    cortexfs.use_profile(model_server.profile())
+    (workspace / "notes").write_text(f"billing-service {KEY}")
+    model_server.script(bash("cat notes"), "Done.")
+    cortexfs("send", "Fix billing-service", env={"CACHE_KEY": "billing-service", "MAIL_KEY": KEY})
+    request = model_server.requests[-1].raw
+    assert b"Fix billing-service" in request
+    assert b"billing-service [masked secret]" in request

@@ -44,6 +44,8 @@ class Confinement(msgspec.Struct, frozen=True, dict=True):
     repository: Repository | None = None
     program_settings: tuple[Path, ...] = ()
     """Where agent programs look in the workspace, whether or not anything is there. Links stay links."""
+    agents_only: tuple[Path, ...] = ()
+    """The folders that we make for agents to work in."""
 
     @cached_property
     def levels(self) -> dict[str, Level]:
@@ -82,6 +84,7 @@ def for_files(site: Site, settings: Settings, project: WorkspaceSettings) -> Con
         hidden=(home.root, *(user / name for name in KEY_PLACES.split())),
         network=settings.sandbox.network if project.network is None else project.network,
         program_settings=programs,
+        agents_only=_real([home.worktrees, home.thread_folders]),
     )
 
 

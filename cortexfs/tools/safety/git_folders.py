@@ -96,19 +96,25 @@ def settings_in(config: bytes) -> list[Setting] | None:
     except GitError:
         return None
     pairs = (entry.partition("\n") for entry in os.fsdecode(listed).split("\0")[:-1])
-    return [(key, value) for key, _, value in pairs]
+    return [(key, value if has_value else "true") for key, has_value, value in pairs]
 
 
 def is_plain(key: str) -> bool:
     return re.fullmatch(PLAIN_SETTING, key) is not None
 
 
-def without(config: bytes, settings: list[Setting]) -> bytes:
-    """Git edits a copy, since the original may be swapped for a link at any moment."""
+def with_only(config: bytes, keys: list[str], settings: list[Setting]) -> bytes:
+    """The config in which these keys have just the values that `settings` gives them.
+
+    Git edits a copy, since the original may be swapped for a link at any moment.
+    """
     with Scratch() as folder:
         (folder / "config").write_bytes(config)
-        for key in dict.fromkeys(key for key, _ in settings):
+        for key in keys:
             Git(folder)("config", "--file", "config", "--unset-all", "--", key)
+        for key, value in settings:
+            if key in keys:
+                Git(folder)("config", "--file", "config", "--add", "--", key, value)
         return (folder / "config").read_bytes()
 
 

@@ -36,12 +36,12 @@ def read_file(path: str) -> bytes:
         os.close(fd)
 
 
-def write_file(path: str, data: bytes) -> None:
+def write_file(path: str, data: bytes, mode_if_new: int = 0o666) -> None:
     """Replace the file whole or not at all, keeping its mode and owner. It then survives a power cut."""
     with _parent(path, create=True) as (folder, name):
         before = _existing(path, folder, name)
         draft = f".cortexfs-{os.urandom(6).hex()}.tmp"
-        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode_if_new, dir_fd=folder)
         try:
             if before:
                 os.fchmod(fd, stat.S_IMODE(before.st_mode) & 0o777)

@@ -58,7 +58,7 @@ class Prepared(NamedTuple):
     """Only in a sandbox."""
 
     async def finish(self) -> list[str]:
-        """Call it once the command has ended. Returns a sentence on each thing that was set aside."""
+        """Call it once the command has ended. Returns a sentence on each thing that it left."""
         return await self.lookout.sweep() if self.lookout else []
 
 
@@ -75,6 +75,7 @@ class Sandbox:
         self.written: set[str] = set()
         """The paths that the owner's file tools were allowed to write."""
         self._git_folders = GitFolders()
+        self._first_refs: dict[str, str] | None = None
         self._network: tuple[Child, str] | None = None
 
     @staticmethod
@@ -82,12 +83,16 @@ class Sandbox:
         return processes.resource(owner, Sandbox, lambda: Sandbox(processes, owner))
 
     async def prepare(self, confinement: Confinement, line: str, cwd: Path) -> Prepared:
+        command = self._wrap(confinement, line, cwd)
+        return Prepared(command, await asyncio.to_thread(self._lookout, confinement, line))
+
+    def _lookout(self, confinement: Confinement, line: str) -> "Lookout":
+        from cortexfs.tools.safety.committed import refs_of
         from cortexfs.tools.safety.lookout import Lookout
 
-        command = self._wrap(confinement, line, cwd)
-        return Prepared(
-            command, await asyncio.to_thread(Lookout, confinement, self._git_folders, self.written)
-        )
+        if self._first_refs is None:
+            self._first_refs = refs_of(confinement.repository)
+        return Lookout(confinement, line, self._git_folders, self.written, self._first_refs)
 
     def _wrap(self, confinement: Confinement, line: str, cwd: Path) -> list[str]:
         variables = _variables(confinement, self.scratch)
