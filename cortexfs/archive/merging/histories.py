@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from cortexfs.errors import ConflictError
@@ -18,6 +19,8 @@ from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
 
 MERGED = tuple(name for name in VERSIONED if name not in ("home.json", ".gitignore"))
+_UNWANTED = (*IGNORED, "._*")
+"""macOS keeps a file's attributes in `._NAME` where the disk has no place for them."""
 PLAIN, EXECUTABLE, ABSENT = "100644", "100755", "000000"
 
 
@@ -44,6 +47,8 @@ class Histories:
         self._git = self._view(target)
         self.withheld: dict[str, str] = {}
         """The source's files that stay behind, each with the secret that it holds."""
+        self.links: list[str] = []
+        """The source's links. What is behind one stays behind, and is not taken for deleted."""
         self.carried: set[str] = set()
         """The source's files whose content is in the history that is merged."""
         self._ours = self._own.commit_of("HEAD")
@@ -77,6 +82,11 @@ class Histories:
         blobs = self._blobs({blob for row in rows for blob in row[2:4]})
         for path, (_, mode, old, new, _) in zip(fields[1::2], rows, strict=True):
             yield Difference(path, blobs.get(old), Entry(blobs.get(new), mode))
+
+    def link_on(self, path: str) -> str | None:
+        """The link in the source that this path is, or passes through."""
+        names = accumulate(path.rstrip("/").split("/"), os.path.join)
+        return next((name for name in names if os.path.islink(f"{self._source.root}/{name}")), None)
 
     def merge_text(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         """Both sides' edits, or None if they touch the same lines or the file is not text."""
@@ -132,13 +142,14 @@ class Histories:
         head = Git.pinned(self._source.root, repository).commit_of("HEAD") if repository.is_dir() else None
         with self._view(self._source).scratch_index() as git:
             git("read-tree", head or "--empty")
-            ignored = ["--exclude-per-directory=.gitignore", *(f"--exclude={each}" for each in IGNORED)]
+            ignored = ["--exclude-per-directory=.gitignore", *(f"--exclude={each}" for each in _UNWANTED)]
             files = git.names("ls-files", "-z", "--cached", "--others", *ignored, "--", *MERGED)
+            links = {name: self.link_on(name) for name in files}
+            self.links = sorted({link for link in links.values() if link})
+            files = [name for name in files if not links[name]]
             self.withheld = {name: secret for name in files if (secret := self._secret_at(name))}
-            self.carried = {name for name in files if not (self._source.root / name).is_symlink()} - {
-                *self.withheld
-            }
-            kept = nul_joined(name for name in files if name not in self.withheld and not name.endswith("/"))
+            self.carried = {*files} - {*self.withheld}
+            kept = nul_joined(name for name in files if name in self.carried and not name.endswith("/"))
             git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=kept)
             tree = git("write-tree")
         committed, moment = self._git("log", "-1", "--format=%T %ct", head).split() if head else ("", "0")
@@ -151,7 +162,7 @@ class Histories:
 
     def _secret_at(self, name: str) -> str | None:
         path = self._source.root / name
-        return self.secret_in(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
+        return self.secret_in(path.read_bytes()) if path.is_file() else None
 
     def _range(self, commit: str) -> list[str]:
         return [commit, f"^{self._ours}"] if self._ours else [commit]

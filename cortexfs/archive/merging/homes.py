@@ -56,7 +56,8 @@ def merge_homes(
         History(target, secret_in).commit_blocking([], "")  # Commits that wait go first.
     trees = TreeMerge(source, target, moving=bool(moving))
     untracked = UntrackedMerge(source, target, trees, by_hash=bool(moving))
-    objects = _missing_objects(source, target, trees)
+    wanted = _missing_objects(source, target, trees)
+    objects = {name for name in wanted if snapshots.is_sound(source, name)}
     untracked.copies += _bundles(source, target)
     with ExitStack() as stack:
         if not dry_run:
@@ -71,6 +72,12 @@ def merge_homes(
             untracked.copies += untracked.unite(moving(histories.carried))
         changes = [*trees.changes(), *(copy.change() for copy in untracked.copies), *tracked.changes]
         changes += [Change("added", "data/snapshots", counted(len(objects), "object"))] * bool(objects)
+        changes += [
+            Change(
+                "damaged", "data/snapshots", f"data/snapshots/objects/{name} is damaged, and stays behind."
+            )
+            for name in sorted(wanted - objects)
+        ]
         if not dry_run:
             _apply(source, target, trees, untracked, objects)
             tracked.apply()
@@ -96,11 +103,18 @@ def _apply(
 
 
 def _missing_objects(source: Home, target: Home, trees: TreeMerge) -> set[str]:
-    missing = snapshots.stored(source) - snapshots.stored(target)
+    theirs, ours = snapshots.stored(source), snapshots.stored(target)
+    missing = (theirs - ours) | {name for name in theirs & ours if _is_cut_short(source, target, name)}
     if missing and trees.deleted:
         kept = (folder_for(source, each.source) for each in trees.arrivals if each.relation != "deleted")
         return missing & snapshots.needed_by(source, kept, target)
     return missing
+
+
+def _is_cut_short(source: Home, target: Home, name: str) -> bool:
+    """Git never writes an object that it has a file for, so only a merge can mend one."""
+    theirs, ours = (copying.size_of(f"{home.snapshots}/objects/{name}") for home in (source, target))
+    return theirs != ours and not snapshots.is_sound(target, name)
 
 
 def _bundles(source: Home, target: Home) -> Iterator[Copy]:

@@ -23,6 +23,7 @@ from cortexfs.errors import CortexError
 from cortexfs.home.paths import Home, shipped
 
 _WHOLE_FILE = ("the same lines",)
+_BY_HAND = "It is a link or a repository. Copy it by hand."
 
 
 class TrackedMerge:
@@ -43,6 +44,8 @@ class TrackedMerge:
                 Change("skipped", name, f"It holds a secret ({secret}).")
                 for name, secret in histories.withheld.items()
             ]
+            links = (name for name in histories.links if not (target.root / name).is_symlink())
+            self.changes += [Change("skipped", name, _BY_HAND) for name in links]
 
     def apply(self) -> None:
         """Files first, the branch last: run again after a stop, the merge finds the rest still to do."""
@@ -66,9 +69,11 @@ class TrackedMerge:
     def _merge(self, difference: Difference) -> None:
         path, theirs = difference.path, difference.theirs
         place = self._target.root / path
+        if self._histories.link_on(path):
+            return
         if theirs.mode not in (PLAIN, EXECUTABLE, ABSENT):
             if not self._trusted:
-                self.changes.append(Change("skipped", path, "It is a link or a repository. Copy it by hand."))
+                self.changes.append(Change("skipped", path, _BY_HAND))
             return
         if place.is_dir() or any(parent.is_file() for parent in place.parents):
             self.changes.append(

@@ -16,6 +16,7 @@ from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 
 MAX_ENTRIES = 10_000_000
+_NOWHERE = "outside-the-pack"
 
 
 @contextmanager
@@ -34,6 +35,7 @@ def unpacked(file: Path, home: Home) -> Iterator[Home]:
 
 def _extract(file: Path, folder: Path) -> None:
     room = shutil.disk_usage(folder).free - copying.SPARE_BYTES
+    links = []
     try:
         with _opened(file) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             for count, entry in enumerate(iter(archive.next, None)):
@@ -44,11 +46,15 @@ def _extract(file: Path, folder: Path) -> None:
                     )
                 if entry.islnk():
                     _repeat(_inside(folder, entry.linkname, file), name)
-                else:
+                elif entry.issym():
+                    links.append(name)
+                elif not name.name.startswith("._"):  # The `tar` of macOS adds one for each file.
                     _extract_entry(archive, entry, name)
                 archive.members.clear()  # type: ignore[attr-defined]
             while stream.read(copying.BLOCK):
                 pass  # The checksum is at the very end.
+        for link in links:
+            _mark_link(link)
     except (
         tarfile.TarError,
         gzip.BadGzipFile,
@@ -92,8 +98,13 @@ def _repeat(first: Path, path: Path) -> None:
         copying.copy_file(str(first), str(path))
 
 
+def _mark_link(path: Path) -> None:
+    """Else it would pass for a deletion. It leads nowhere, so nothing is read or written through it."""
+    if path.parent.is_dir() and not os.path.lexists(path):
+        path.symlink_to(_NOWHERE)
+
+
 def _extract_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> None:
-    """Symbolic links are passed over, so nothing can be written through one."""
     if entry.isdir():
         path.mkdir(parents=True, exist_ok=True)
     elif entry.isfile() and (content := archive.extractfile(entry)):
