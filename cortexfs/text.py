@@ -1,4 +1,9 @@
-"""Long text, cut to size."""
+"""Text, made fit to be shown and recorded."""
+
+
+def printable(text: str) -> str:
+    """A file's name need not be UTF-8. The bytes that are not are written out, as in `caf\\xe9.txt`."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def shorten(text: str, limit: int) -> str:

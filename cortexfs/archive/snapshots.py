@@ -12,8 +12,7 @@ from cortexfs.home.git import Git
 from cortexfs.home.paths import Home
 from cortexfs.record.store import all_keys, folder_of
 from cortexfs.record.tree import JOURNAL
-from cortexfs.workspaces.refs import Workspaces
-from cortexfs.workspaces.snapshots import Snapshots
+from cortexfs.workspaces.store import create_store
 
 _NAMED = re.compile(rb'"([0-9a-f]{40})"')
 _LOOSE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38}")
@@ -63,7 +62,7 @@ def needed_by(home: Home, folders: Iterable[Path | str], repository: Home) -> se
 
 
 def copy_objects(source: Home, target: Home, objects: Iterable[str]) -> None:
-    Snapshots(target, Workspaces(target)).create_store()
+    create_store(target)
     for name in objects:
         copying.copy_over(f"{source.snapshots}/objects/{name}", f"{target.snapshots}/objects/{name}")
 

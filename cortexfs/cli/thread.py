@@ -13,7 +13,7 @@ from cortexfs.cli.running import Runner, runs
 from cortexfs.cli.viewers import open_viewer
 from cortexfs.config.library import Config
 from cortexfs.config.source import Kind
-from cortexfs.errors import CortexError, NotFoundError
+from cortexfs.errors import CortexError, Exit, NotFoundError
 from cortexfs.runtime.api import threads as api
 from cortexfs.runtime.api.owner import overview
 from cortexfs.runtime.following import follow_thread
@@ -159,9 +159,10 @@ def diff(cli: Invocation, id: str | None) -> None:
 @invoked
 def undo(cli: Invocation, id: str, force: bool) -> None:
     """Take back a thread's changes, and keep your own."""
-    cli.show(
-        cli.call(api.undo_thread, api.Undo(id, force)), lambda done: thread_text.print_paths("Undid", done)
-    )
+    done = cli.call(api.undo_thread, api.Undo(id, force))
+    cli.show(done, thread_text.print_undone)
+    if done.gaps:
+        raise SystemExit(Exit.FAILED)
 
 
 @thread.command()

@@ -14,7 +14,8 @@ from cortexfs.cli.output import (
 )
 from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.reports.threads import StepView, ThreadRow, ThreadView
-from cortexfs.runtime.api.threads import AgentChoice, Changed, Diff, TemplateChoice
+from cortexfs.runtime.api.threads import AgentChoice, Changed, Diff, TemplateChoice, Undone
+from cortexfs.text import shorten
 
 
 def standing(thread: ThreadRow | ThreadView) -> str:
@@ -81,8 +82,23 @@ def _step_row(step: StepView) -> tuple[object, ...]:
 def print_diff(changes: Diff) -> None:
     if changes.diff:
         print_patch(changes.diff)
-    else:
+    elif not changes.gaps:
         note(f"{changes.id} changed nothing.")
+    for gap in changes.gaps:
+        note(gap, color="yellow")
+
+
+def print_undone(done: Undone) -> None:
+    if done.paths or not (done.gaps or done.ignored):
+        print_paths("Undid", done)
+    if done.set_aside:
+        note(f"The files that were removed or replaced are in {done.set_aside}")
+    if done.ignored:
+        note(
+            f"These ignored files have changed, and stay as they are: {shorten(', '.join(done.ignored), 400)}"
+        )
+    for gap in done.gaps:
+        note(gap, color="yellow")
 
 
 def print_paths(deed: str, changed: Changed) -> None:

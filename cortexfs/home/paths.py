@@ -19,6 +19,7 @@ class Home:
         self.inbox = self.data / "inbox"
         self.operations = self.data / "operations"
         self.snapshots = self.data / "snapshots"
+        self.undone = self.data / "undone"
         self.meta = self.data / "meta"
         self.index = self.meta / "index"
         self.pending = self.meta / "rollout" / "recovery-pending.json"

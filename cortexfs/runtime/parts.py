@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -23,6 +22,7 @@ from cortexfs.record.secrets import Secrets
 from cortexfs.record.store import Store
 from cortexfs.reports.views import Projector
 from cortexfs.runtime.runs import Runs
+from cortexfs.runtime.secrets import known_secrets
 from cortexfs.sessions.drive import Driver
 from cortexfs.sessions.turns import Turns
 from cortexfs.threads.engine import Engine
@@ -31,14 +31,6 @@ from cortexfs.workspaces.refs import Workspaces
 from cortexfs.workspaces.worktrees import Worktrees
 
 _log = logging.getLogger(__name__)
-
-
-def known_secrets(config: Config, secrets: Secrets | None = None) -> Secrets:
-    """The credentials in the environment and in the Home's configuration."""
-    secrets = secrets or Secrets()
-    secrets.add_environment(os.environ, config.current.secret_names)
-    secrets.add(*config.current.secret_values)
-    return secrets
 
 
 class Parts:

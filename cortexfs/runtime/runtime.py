@@ -17,9 +17,9 @@ from cortexfs.home.paths import Home
 from cortexfs.runtime.awake import KeepAwake
 from cortexfs.runtime.cleanup import clean_threads
 from cortexfs.runtime.mailroom import Mailroom
-from cortexfs.runtime.parts import known_secrets
 from cortexfs.runtime.recovery import recover
 from cortexfs.runtime.runs import RunHandle
+from cortexfs.runtime.secrets import known_secrets
 from cortexfs.runtime.steering import Steering
 from cortexfs.sessions.events import RunNoticed
 

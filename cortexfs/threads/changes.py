@@ -1,45 +1,55 @@
 """What a thread did to its workspace: show it, take it back, or bring it into the user's checkout."""
 
+from datetime import UTC, datetime
+from pathlib import Path
+
 from cortexfs.errors import ConflictError
 from cortexfs.home.paths import Home
 from cortexfs.record.live import LiveTree
+from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import Tree
-from cortexfs.threads.events import ThreadLanded, ThreadUndone
+from cortexfs.text import shorten
+from cortexfs.threads.events import NO_SNAPSHOT, ThreadLanded, ThreadUndone
 from cortexfs.threads.state import Thread, Threads
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
-from cortexfs.workspaces.snapshots import Snapshots
+from cortexfs.workspaces.snapshots import Patch, Snapshots
+from cortexfs.workspaces.undoing import Span, Undone
 from cortexfs.workspaces.worktrees import Worktrees
-
-Span = tuple[str, str]
 
 
 class ThreadChanges:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, secrets: Secrets) -> None:
         workspaces = Workspaces(home)
-        self._snapshots = Snapshots(home, workspaces)
+        self._home = home
+        self._snapshots = Snapshots(home, workspaces, secrets)
         self._worktrees = Worktrees(home, workspaces)
 
-    async def diff(self, tree: Tree, id: str) -> str:
+    async def diff(self, tree: Tree, id: str) -> Patch:
         """The thread's changes, without the user's own edits from before it or between its steps."""
         thread = tree.state(Threads)[id]
-        return "".join([await self._snapshots.diff(*span) for span in chained(await self._spans(thread))])
+        spans = await self._spans(thread)
+        patch = await self._snapshots.diff(chained(spans))
+        return Patch(patch.text, [*_unrecorded(thread), *patch.gaps, *await self._doubts(thread, spans)])
 
-    async def undo(self, tree: LiveTree, id: str, *, force: bool = False) -> list[str]:
+    async def undo(self, tree: LiveTree, id: str, *, force: bool = False) -> tuple[Undone, Path | None]:
+        """What was done, and the folder with the files that it removed or replaced."""
         thread = _at_rest(tree, id, "undone")
         if thread.landed:
             raise ConflictError(f"{id} has been landed. Use `git revert` in your checkout.")
-        if thread.changes.opened and not force:
+        spans = await self._spans(thread)
+        if not force and (doubts := await self._doubts(thread, spans)):
             raise ConflictError(
-                f"{id} was killed in the middle of a step, so its last changes cannot be told from any that "
-                f"you made since. Check `cortexfs thread diff {id}`; --force takes all of that back."
+                f"Nothing was undone. {doubts[0]}\nCheck `cortexfs thread diff {id}`. "
+                "--force takes all of that back, and keeps a copy of each file."
             )
-        spans = chained(await self._spans(thread))
-        if not spans:
-            return []
-        paths = await self._snapshots.undo(_workspace(thread), spans)
-        tree.commit(ThreadUndone(id, tuple(paths)))
-        await tree.sync()
-        return paths
+        done = Undone([], [], [])
+        aside = self._home.undone / f"{id}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        if (chain := chained(spans)) or thread.changes.surveys:
+            done = await self._snapshots.undo(_workspace(thread), chain, aside, thread.changes.surveys)
+        if chain:
+            tree.commit(ThreadUndone(id, tuple(done.paths)))
+            await tree.sync()
+        return done._replace(gaps=[*_unrecorded(thread), *done.gaps]), aside if aside.exists() else None
 
     async def land(self, tree: LiveTree, id: str) -> list[str]:
         thread = _at_rest(tree, id, "landed")
@@ -59,7 +69,24 @@ class ThreadChanges:
         changes = thread.changes
         if changes.opened is None:
             return changes.spans
-        return [*changes.spans, (changes.opened, await self._snapshots.take(_workspace(thread)))]
+        return [*changes.spans, (changes.opened, (await self._snapshots.take(_workspace(thread))).snapshot)]
+
+    async def _doubts(self, thread: Thread, spans: list[Span]) -> list[str]:
+        """A sentence on the files that changed in a span which went on while the thread did not."""
+        places = thread.changes.unwatched | ({len(thread.changes.spans)} if thread.ending else set())
+        unwatched = (span for place, span in enumerate(spans) if place in places)
+        names = {name for span in unwatched for name in await self._snapshots.changed(*span)}
+        if not names:
+            return []
+        return [
+            f"A step of {thread.id} stopped without a snapshot, so its changes cannot be told from any that "
+            f"you made afterwards: {shorten(', '.join(sorted(names)), 1000)}"
+        ]
+
+
+def _unrecorded(thread: Thread) -> list[str]:
+    causes = (text.removesuffix(NO_SNAPSHOT) for text in thread.warnings if text.endswith(NO_SNAPSHOT))
+    return [f"Some of the thread's changes may be in no snapshot. {cause.strip()}" for cause in causes]
 
 
 def chained(spans: list[Span]) -> list[Span]:

@@ -21,6 +21,8 @@ Kind = Literal["template", "default", "auto"]
 Phase = Literal["start", "transition", "end"]
 AbortKind = Literal["too-big", "mis-scoped", "blocked-external"]
 LIMITS = ("max_iterations", "cost_limit")
+NO_SNAPSHOT = "The thread goes on, but diff, undo and fork will miss these changes."
+"""Ends the warning by which a journal says that a snapshot is missing."""
 
 
 class TaskRef(Model, frozen=True):
@@ -203,6 +205,8 @@ class StepWriting(ThreadEvent, frozen=True, tag="step.writing"):
 
     step: int | None
     snapshot: str
+    survey: Annotated[str, Meta(pattern="^[0-9a-f]{40}$")] | None = None
+    """A blob in the snapshot store: which files the snapshot ignores, and which are private."""
 
 
 class StepControlled(ThreadEvent, frozen=True, tag="step.controlled"):
@@ -292,6 +296,8 @@ class ThreadParked(ThreadEvent, frozen=True, tag="thread.parked"):
     """Its run ended while a step was waiting for a person's answer or for a rate limit."""
 
     reason: str
+    snapshot: str | None = None
+    """The workspace as the step left it."""
 
 
 class ThreadWoken(ThreadEvent, frozen=True, tag="thread.woken"):

@@ -115,7 +115,7 @@ def fork_plan(library: Library, point: ForkPoint) -> Plan:
 async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) -> Thread:
     plan, origin = fork_plan(run.config.current, point), point.inherited.origin
     services.check(run, plan.template)
-    workspace = await _restore_workspace(services, run, point)
+    workspace, gaps = await _restore_workspace(services, run, point)
     events: list[Event] = []
     sessions = {}
     for name, past in point.histories.items():
@@ -137,27 +137,32 @@ async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) ->
         inherited=replace(point.inherited, sessions=sessions),
         artifact=point.artifact,
     )
-    return create(run, beginning, *events)
+    thread = create(run, beginning, *events)
+    if gaps:
+        run.tree.commit(*(ev.ThreadWarned(id, gap) for gap in gaps))
+    return thread
 
 
-async def _restore_workspace(services: Services, run: Run, point: ForkPoint) -> WorkspaceRef | None:
+async def _restore_workspace(
+    services: Services, run: Run, point: ForkPoint
+) -> tuple[WorkspaceRef | None, list[str]]:
+    """The fork's workspace, and a sentence for each file that is not as it was."""
     source = point.source.workspace
     if source is None:
-        return None
+        return None, []
     if repository_root(path := services.workspaces.path(source.origin)) is None:
         if point.changed_since:
             raise CortexError(
                 f"A fork restores the files in a new worktree, and {path} is not in a Git repository. "
                 "Run `git init` there and make a first commit."
             )
-        return source
-    snapshots = Snapshots(services.home, services.workspaces)
-    snapshot = point.snapshot or (await snapshots.take(source) if services.workspaces.find(source) else None)
+        return source, []
+    snapshots, snapshot = Snapshots(services.home, services.workspaces, run.tree.secrets), point.snapshot
+    if snapshot is None and services.workspaces.find(source):
+        snapshot = (await snapshots.take(source)).snapshot
     base = source.worktree.base if source.worktree else "HEAD"
     made = await enter_worktree(services, run, source.origin, f"fork of {point.source.thread}", base)
-    if snapshot:
-        await snapshots.restore(snapshot, made)
-    return made
+    return made, (await snapshots.restore(snapshot, made)).gaps if snapshot else []
 
 
 def _histories(tree: Tree, thread: Thread, offset: int) -> dict[str, History]:

@@ -33,7 +33,7 @@ from cortexfs.tools.base import Site, Tool
 from cortexfs.tools.processes import Processes
 from cortexfs.workspaces.listing import SnapshotError
 from cortexfs.workspaces.refs import Workspaces
-from cortexfs.workspaces.snapshots import Snapshots
+from cortexfs.workspaces.snapshots import Snapshots, Taken
 
 SET_ASIDE = "artifact-before-"
 
@@ -44,10 +44,6 @@ class Services(msgspec.Struct, frozen=True):
     processes: Processes
     workspaces: Workspaces
     backlog_of: Callable[[Thread], Backlog | None]
-
-    @property
-    def snapshots(self) -> Snapshots:
-        return Snapshots(self.home, self.workspaces)
 
     def check(self, run: Run, template: Template, *, capped: bool = False) -> None:
         """Raise if any of the template's agents could not run, before one of them has cost anything."""
@@ -79,6 +75,7 @@ class Job:
         self.tree = run.tree
         self.thread = thread
         self.backlog = services.backlog_of(thread)
+        self.snapshots = Snapshots(services.home, services.workspaces, run.tree.secrets)
         self.versions = Versions(run.tree)
         self.template = recall(run.tree, thread.definition, Template)
         self.artifact = services.home.root / thread.artifact_path if thread.artifact_path else None
@@ -166,11 +163,15 @@ class Job:
         return version
 
     async def snapshot(self) -> str | None:
+        taken = await self._take(survey=False)
+        return taken.snapshot if taken else None
+
+    async def _take(self, *, survey: bool) -> Taken | None:
         workspace = self.thread.created.workspace
         try:
-            return await self.services.snapshots.take(workspace) if workspace else None
+            return await self.snapshots.take(workspace, survey=survey) if workspace else None
         except SnapshotError as error:
-            self.warn(f"{error} The thread goes on, but diff, undo and fork will miss these changes.")
+            self.warn(f"{error} {ev.NO_SNAPSHOT}")
             return None
 
     def surroundings(
@@ -241,8 +242,8 @@ class Job:
         async def before_write() -> None:
             nonlocal taken
             async with turn:
-                if not taken and (snapshot := await self.snapshot()):
-                    self.tree.commit(ev.StepWriting(self.thread.id, step, snapshot))
+                if not taken and (first := await self._take(survey=True)):
+                    self.tree.commit(ev.StepWriting(self.thread.id, step, first.snapshot, first.survey))
                 taken = True
 
         return before_write

@@ -28,7 +28,7 @@ def interrupt(tree: Tree, run: str, outcome: Outcome) -> list[Event]:
 def cut_off(thread: Thread, outcome: Outcome, snapshot: str | None = None) -> Event:
     """The event for a thread whose run stops before the thread has come to an ending."""
     if outcome.status == "waiting":
-        return ThreadParked(thread.id, outcome.stop_reason)
+        return ThreadParked(thread.id, outcome.stop_reason, snapshot)
     status: Literal["cancelled", "failed"] = "cancelled" if outcome.status == "cancelled" else "failed"
     ending = Ending(status, outcome.stop_reason, outcome.error or "", thread.approved, outcome.exit_code)
     return ThreadEnded(thread.id, ending, snapshot)

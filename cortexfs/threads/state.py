@@ -69,10 +69,15 @@ class Changes(msgspec.Struct):
     opened: str | None = None
     """The first snapshot of a stretch that has not ended."""
     writers: set[int | None] = set()
+    surveys: list[str] = []
+    unwatched: set[int] = set()
+    """The places in `spans` of stretches that outlasted their run, and so may hold anybody's edits."""
 
-    def begin(self, step: int | None, snapshot: str) -> None:
-        self.writers.add(step)
-        self.opened = self.opened or snapshot
+    def begin(self, event: ev.StepWriting) -> None:
+        self.writers.add(event.step)
+        self.opened = self.opened or event.snapshot
+        if event.survey:
+            self.surveys.append(event.survey)
 
     def end(self, step: int | None, snapshot: str | None) -> None:
         self.writers.discard(step)
@@ -230,7 +235,7 @@ class Thread:
                 if step.added or len(self.at) == 1:
                     self.artifact = event.artifact
             case ev.StepWriting():
-                self.changes.begin(event.step, event.snapshot)
+                self.changes.begin(event)
                 if event.step is not None:
                     self.step(event.step).before = self.step(event.step).before or event.snapshot
             case ev.StepQuestioned():
@@ -286,6 +291,7 @@ class Thread:
                     self.round.conclusion = self.addition = None
             case ev.ThreadParked():
                 self.parked = event.reason
+                self.changes.close(event.snapshot)
             case ev.ThreadResumed():
                 self._reopen(event.run)
             case ev.AgentAdded():
@@ -304,6 +310,8 @@ class Thread:
         self.run = run
         self.ending = self.ended_at = self.parked = None
         self.cleaned = False
+        if self.changes.opened:
+            self.changes.unwatched.add(len(self.changes.spans))
 
     def _fold_hook(self, event: ev.ThreadEvent, stamp: Stamp) -> bool:
         match event:

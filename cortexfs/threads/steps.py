@@ -205,7 +205,7 @@ class Steps:
     async def _finish(self, step: Step, result: ev.StepFinished) -> None:
         job, thread = self._job, self._thread
         if step.before and (after := await job.snapshot()):
-            changed = await job.services.snapshots.changed(step.before, after)
+            changed = await job.snapshots.changed(step.before, after)
             result = replace(result, snapshot=after, modified=tuple(changed))
         events: list[Event] = [result, *map(HandedOff, _delegations(step))]
         # Messages stay pending until every branch that is to see them has started.
@@ -307,7 +307,8 @@ class Steps:
         prompts = (own_prompt((template or job.template).agents[each.agent], each.stage) for each in at)
         if not any("modifiedFilesWithDiff" in variables_in(prompt) for prompt in prompts):
             return ""
-        return "".join([await job.services.snapshots.diff(*span) for span in handover.spans])
+        patch = await job.snapshots.diff(handover.spans)
+        return "".join(f"{gap}\n" for gap in patch.gaps) + patch.text
 
 
 def _questioned(thread: str, step: int, marker: str, delegation: str, session: str) -> list[Event]:

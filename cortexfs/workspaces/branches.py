@@ -4,6 +4,7 @@ import time
 
 from cortexfs.errors import ConflictError
 from cortexfs.home.git import PLAIN_DIFF, Git, GitError
+from cortexfs.text import printable
 
 LISTING_PAUSES = (0.05, 0.5)
 
@@ -63,8 +64,8 @@ def land(checkout: Git, commit: str, message: str) -> list[str]:
     try:
         checkout("merge", "-q", "--ff-only", "--no-autostash", "--no-overwrite-ignore", result)
     except GitError as error:
-        raise ConflictError(f"Nothing was landed. {error}") from error
-    return checkout.names("diff-tree", "-r", "-z", "--name-only", head, result)
+        raise ConflictError(printable(f"Nothing was landed. {error}")) from error
+    return list(map(printable, checkout.names("diff-tree", "-r", "-z", "--name-only", head, result)))
 
 
 def patch(git: Git, before: str, after: str) -> str:

@@ -14,6 +14,7 @@ from cortexfs.home.files import make_folder, replace_file, sync_folder
 from cortexfs.home.git import Git, GitError, nul_joined
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.scratch import Scratch
+from cortexfs.text import printable
 from cortexfs.workspaces import branches
 from cortexfs.workspaces.refs import Worktree
 
@@ -76,7 +77,7 @@ class Checkout:
 
     def note_supplied(self, copies: Sequence[str], *, set_up: bool) -> None:
         if copies or set_up:
-            digests = {name: self._digest(name) for name in self._untracked()}
+            digests = {printable(name): self._digest(name) for name in self._untracked()}
             replace_file(self._admin / "supplied.json", to_json(Supplied(digests, tuple(copies))))
         self._unsupplied.unlink(missing_ok=True)
         # Were it to come back after a power cut, an agent's new files would be taken for supplies.
@@ -115,8 +116,8 @@ class Checkout:
         ]
         if nested := [name for name in added if name.endswith("/")]:
             raise ConflictError(
-                f"{self.folder / nested[0]} is a Git repository of its own, so it cannot be committed. "
-                "Remove its .git folder, or ignore it."
+                f"{self.folder / printable(nested[0])} is a Git repository of its own, "
+                "so it cannot be committed. Remove its .git folder, or ignore it."
             )
         with Scratch() as scratch:
             git = self.git.with_index(Path(shutil.copy2(self._admin / "index", scratch)))
@@ -170,7 +171,11 @@ class Checkout:
 
     def _new_files(self, supplied: Supplied) -> list[str]:
         known = supplied.digests
-        return [name for name in self._untracked() if name not in known or known[name] != self._digest(name)]
+        return [
+            name
+            for name in self._untracked()
+            if (key := printable(name)) not in known or known[key] != self._digest(name)
+        ]
 
     def _supplied(self) -> Supplied:
         path = self._admin / "supplied.json"
@@ -179,7 +184,7 @@ class Checkout:
     def _digest(self, name: str) -> str:
         path = self.folder / name
         if path.is_symlink():
-            return f"link to {path.readlink()}"
+            return printable(f"link to {path.readlink()}")
         if path.is_dir():
             return "repository"
         with path.open("rb") as file:

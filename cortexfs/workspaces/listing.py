@@ -2,10 +2,13 @@
 
 import os
 import stat
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cortexfs.errors import CortexError
 from cortexfs.home.git import Git, GitError
+from cortexfs.home.paths import Home
+from cortexfs.text import printable
 from cortexfs.workspaces.refs import repository_root
 
 MAX_FILE_BYTES = 32 * 2**20
@@ -14,25 +17,77 @@ MAX_FILES = 100_000
 LISTING_SECONDS = 20
 # Left out unless the repository tracks them: secrets, and bulk that can be rebuilt.
 NEVER_UNTRACKED = (".env", ".env.*", "node_modules/", ".venv/", "__pycache__/", ".pytest_cache/")
+WHY_WITHHELD = (
+    f"snapshots hold no file that is over {MAX_FILE_BYTES >> 20} MiB, unreadable or has a secret in it"
+)
+
+Statuses = dict[str, os.stat_result]
 
 
 class SnapshotError(CortexError):
     """The workspace cannot be snapshotted. Work may go on, without `diff` and `undo`."""
 
 
-def covered_files(folder: Path, store: Path, home: Path) -> list[str]:
-    """Files and links that Git would not ignore, nested repositories included, up to the size limit."""
+def covered_files(folder: Path, home: Home) -> Statuses:
+    """Files and links that Git would not ignore, nested repositories included."""
     try:
-        names = _candidates(folder, store, home)
+        names = _candidates(folder, home.snapshots, home.root)
     except GitError as error:
-        raise SnapshotError(f"The files of {folder} could not be listed for a snapshot: {error}") from error
-    sizes = _sizes(folder, names[: MAX_FILES + 1])
-    if len(names) > MAX_FILES or sum(sizes.values()) > MAX_TOTAL_BYTES:
         raise SnapshotError(
-            f"{folder} is too large to snapshot (over {MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GiB). "
-            "List its bulky folders in .gitignore."
-        )
-    return list(sizes)
+            printable(f"The files of {folder} could not be listed for a snapshot: {error}")
+        ) from error
+    if len(names) > MAX_FILES:
+        raise _too_large(folder)
+    return files_among(folder, names)
+
+
+def refuse_too_large(folder: Path, covered: Statuses) -> None:
+    if sum(each.st_size for each in covered.values() if each.st_size <= MAX_FILE_BYTES) > MAX_TOTAL_BYTES:
+        raise _too_large(folder)
+
+
+def is_storable(folder: Path, name: str, status: os.stat_result) -> bool:
+    if stat.S_ISLNK(status.st_mode):
+        return True
+    return status.st_size <= MAX_FILE_BYTES and os.access(f"{folder}/{name}", os.R_OK)
+
+
+def files_among(folder: Path, names: Sequence[str]) -> Statuses:
+    """Those of the names that are files or links."""
+    parents = {os.path.dirname(name) for name in names}
+    # A tracked folder may have become a link since; what lies behind it is not the workspace's.
+    real = {parent for parent in parents if os.path.realpath(folder / parent) == str(folder / parent)}
+    statuses = {}
+    for name in names:
+        status = status_of(folder, name) if os.path.dirname(name) in real else None
+        if status and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            statuses[name] = status
+    return statuses
+
+
+def status_of(folder: Path, name: str) -> os.stat_result | None:
+    try:
+        return os.lstat(f"{folder}/{name}")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+
+
+def parents_of(name: str) -> list[str]:
+    """Outermost first."""
+    parts = name.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def folders_of(names: Iterable[str]) -> set[str]:
+    nearest = {name[: name.rfind("/") + 1] for name in names}
+    return {parent for each in nearest for parent in parents_of(each)}
+
+
+def _too_large(folder: Path) -> SnapshotError:
+    return SnapshotError(
+        f"{folder} is too large to snapshot (over {MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GiB). "
+        "List its bulky folders in .gitignore."
+    )
 
 
 def _candidates(folder: Path, store: Path, home: Path) -> list[str]:
@@ -60,22 +115,3 @@ def _belongs_to_repository(folder: Path) -> bool:
     if root is None or root == folder:
         return root is not None
     return not Git(folder).ignores(folder)
-
-
-def _sizes(folder: Path, names: list[str]) -> dict[str, int]:
-    parents = {os.path.dirname(name) for name in names}
-    # A tracked folder may have become a link since; what lies behind it is not the workspace's.
-    real = {parent for parent in parents if os.path.realpath(folder / parent) == str(folder / parent)}
-    sizes = {}
-    for name in names:
-        if os.path.dirname(name) not in real:
-            continue
-        path = f"{folder}/{name}"
-        try:
-            status = os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            continue
-        readable = stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK)
-        if stat.S_ISLNK(status.st_mode) or (readable and status.st_size <= MAX_FILE_BYTES):
-            sizes[name] = status.st_size
-    return sizes

@@ -4,83 +4,94 @@ The workspace need not be a repository. If it is, its index, branches and object
 """
 
 import asyncio
-import os
+import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cortexfs.errors import ConflictError
+from cortexfs.errors import CortexError
 from cortexfs.home.files import make_folder
 from cortexfs.home.git import PLAIN_DIFF, Git, GitError, nul_joined
-from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
-from cortexfs.workspaces.listing import SnapshotError, covered_files
+from cortexfs.record.secrets import Secrets
+from cortexfs.text import printable
+from cortexfs.workspaces import store
+from cortexfs.workspaces.listing import (
+    WHY_WITHHELD,
+    SnapshotError,
+    Statuses,
+    covered_files,
+    is_storable,
+    refuse_too_large,
+)
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
+from cortexfs.workspaces.survey import read_surveys, record_survey
+from cortexfs.workspaces.undoing import Span, Undoing, Undone
 
-LINK_MODE = "120000"
-# Bytes go in and come out unchanged, whatever the workspace's own attributes ask for.
-VERBATIM = "* -text -eol -filter -ident -working-tree-encoding\n"
-
-
-class Entry(NamedTuple):
-    mode: str
-    blob: str
+_FILE_START = re.compile(r"(?m)^(?=diff --git )")
+_WITHHELD = re.compile(rf"(?m)^(index \S+|(new|deleted) file mode) {store.WITHHELD_MODE}$")
 
 
-Files = dict[str, Entry]
+class Taken(NamedTuple):
+    snapshot: str
+    survey: str | None
+
+
+class Patch(NamedTuple):
+    text: str
+    gaps: list[str]
+    """A sentence for each change that the text does not show."""
 
 
 class Snapshots:
-    def __init__(self, home: Home, workspaces: Workspaces) -> None:
+    def __init__(self, home: Home, workspaces: Workspaces, secrets: Secrets) -> None:
         self._home = home
         self._workspaces = workspaces
-        self._store = Git(home.snapshots, {"GIT_DIR": str(home.snapshots)})
+        self._secrets = secrets
+        self._store = store.open_store(home)
 
-    async def take(self, ref: WorkspaceRef) -> str:
-        """The snapshot's id, which is the same for the same files."""
-        return await asyncio.to_thread(self._take, ref, self._workspaces.path(ref))
+    async def take(self, ref: WorkspaceRef, *, survey: bool = False) -> Taken:
+        """The same files give the same id. A snapshot that undo may go back to needs a `survey`."""
+        return await asyncio.to_thread(self._take, ref, self._workspaces.path(ref), survey)
 
     async def changed(self, before: str, after: str) -> list[str]:
-        """The paths that differ, relative to the workspace."""
-        if before == after:
-            return []
-        arguments = ("diff-tree", "-r", "-z", "--name-only", before, after)
-        await asyncio.to_thread(self.create_store)
-        return await asyncio.to_thread(self._store.names, *arguments)
+        """The paths that differ, relative to the workspace, for people to read."""
+        return list(await asyncio.to_thread(self._changed, before, after)) if before != after else []
 
-    async def diff(self, before: str, after: str) -> str:
-        if before == after:
-            return ""
-        await asyncio.to_thread(self.create_store)
-        patch = await asyncio.to_thread(self._store.raw, "diff-tree", "-p", "-M", *PLAIN_DIFF, before, after)
-        return patch.decode(errors="replace")
+    async def diff(self, spans: Sequence[Span]) -> Patch:
+        """What changed within each (before, after) span, with known secrets masked."""
+        return await asyncio.to_thread(self._diff, [span for span in spans if span[0] != span[1]])
 
-    async def undo(self, ref: WorkspaceRef, spans: Sequence[tuple[str, str]]) -> list[str]:
-        """Take back what changed within each (before, after) span, and name the files.
+    async def undo(
+        self, ref: WorkspaceRef, spans: Sequence[Span], aside: Path, surveys: Sequence[str] = ()
+    ) -> Undone:
+        """Take back what changed within each span. What that removes or replaces goes to the folder `aside`.
 
         Edits made outside the spans stay. If one overlaps with what is taken back, nothing changes.
         """
-        return await asyncio.to_thread(self._undo, ref, self._workspaces.path(ref), spans)
+        return await asyncio.to_thread(self._undo, self._workspaces.path(ref), spans, aside, surveys)
 
-    async def restore(self, snapshot: str, ref: WorkspaceRef) -> list[str]:
+    async def restore(self, snapshot: str, ref: WorkspaceRef) -> Undone:
         """Make a fresh worktree's files those of the snapshot."""
         assert ref.worktree, "a restore would overwrite the user's own work"
-        return await self.undo(ref, [(snapshot, await self.take(ref))])
+        with Scratch() as scratch:
+            return await self.undo(ref, [(snapshot, (await self.take(ref)).snapshot)], scratch / "aside")
 
-    def _take(self, ref: WorkspaceRef, folder: Path) -> str:
+    def _take(self, ref: WorkspaceRef, folder: Path, survey: bool) -> Taken:
         try:
-            self.create_store()
+            store.create_store(self._home)
             try:
-                return self._write_tree(ref, folder)
-            except GitError:
+                return self._write(ref, folder, survey)
+            except (GitError, FileNotFoundError):
                 # A file went away as it was read, or the cache names objects that have been pruned.
                 self._cache(ref).unlink(missing_ok=True)
-                return self._write_tree(ref, folder)
+                return self._write(ref, folder, survey)
         except (GitError, OSError) as error:
-            raise SnapshotError(f"No snapshot of {folder} could be taken: {error}") from error
+            raise SnapshotError(printable(f"No snapshot of {folder} could be taken: {error}")) from error
 
     def _cache(self, ref: WorkspaceRef) -> Path:
         """The index of the last snapshot, which spares reading unchanged files again."""
@@ -88,112 +99,69 @@ class Snapshots:
             return self._home.worktrees / f"{ref.worktree.name}.index"
         return self._home.root / "tmp" / "snapshots" / f"{ref.id}.index"
 
-    def _write_tree(self, ref: WorkspaceRef, folder: Path) -> str:
-        names = covered_files(folder, self._home.snapshots, self._home.root)
+    def _write(self, ref: WorkspaceRef, folder: Path, survey: bool) -> Taken:
+        covered = covered_files(folder, self._home)
+        refuse_too_large(folder, covered)
         cache = self._cache(ref)
         make_folder(cache.parent)
         with tempfile.TemporaryDirectory(dir=cache.parent, prefix=".") as scratch:
             index = Path(scratch) / "index"
             git = Git.pinned(folder, self._home.snapshots).with_index(index)
+            rows = []
             if cache.exists():
                 shutil.copy2(cache, index)
-                if gone := set(git.names("ls-files", "-z")).difference(names):
-                    git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
-            git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(names))
+                rows = git.names("ls-files", "-z", "-t", "--cached", "--modified")
+            cached = {row[2:] for row in rows}
+            withheld = self._withheld(folder, covered, cached - {row[2:] for row in rows if row[0] == "C"})
+            if gone := cached - covered.keys():
+                git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
+            store.add_files(git, (name for name in covered if name not in withheld))
+            store.add_entries(git, withheld)
             tree = git("write-tree")
             if index.exists():
                 index.replace(cache)
-        return tree
+        return Taken(tree, record_survey(self._store, folder, covered) if survey else None)
 
-    def create_store(self) -> None:
-        store = self._home.snapshots
-        attributes = store / "info" / "attributes"
-        # A copy of the Home may have lost the empty `refs` folder, without which Git sees no repository.
-        if attributes.exists() and (store / "refs").exists():
-            return
-        make_folder(store / "info")
-        with short_lock(self._home, "snapshots"):
-            for name in ("config.lock", "HEAD.lock"):  # Only an earlier, killed attempt can have left them.
-                (store / name).unlink(missing_ok=True)
-            Git(store)("init", "-q", "--bare", "--object-format=sha1")
-            # One sync per snapshot, where the default is one per file.
-            self._store("config", "core.fsyncMethod", "batch")
-            attributes.write_text(VERBATIM)
+    def _withheld(self, folder: Path, covered: Statuses, stored: set[str]) -> store.Files:
+        """The files whose content stays out of the store. Those that are `stored` are not read again."""
+        return {
+            name: store.withheld(status)
+            for name, status in covered.items()
+            if not is_storable(folder, name, status)
+            or (name not in stored and stat.S_ISREG(status.st_mode) and self._holds_secret(folder / name))
+        }
 
-    def _undo(self, ref: WorkspaceRef, folder: Path, spans: Sequence[tuple[str, str]]) -> list[str]:
-        present = self._files(self._take(ref, folder))
-        wanted = dict(present)
-        for before, after in reversed(spans):
-            self._take_back(wanted, self._files(before), self._files(after))
-        # The ignore rules go back first: what they then cover is the user's, and only looked new.
-        rules = {name for name in present.keys() | wanted.keys() if os.path.basename(name) == ".gitignore"}
-        done = self._write_out(folder, present, wanted, rules)
-        covered = set(covered_files(folder, self._home.snapshots, self._home.root)) if done else set(present)
-        return sorted(done + self._write_out(folder, present, wanted, (covered | wanted.keys()) - rules))
+    def _holds_secret(self, path: Path) -> bool:
+        content = path.read_bytes()
+        return self._secrets.mask_bytes(content) is not content
 
-    def _take_back(self, files: Files, before: Files, after: Files) -> None:
-        overlapping = []
-        for name in sorted(before.keys() | after.keys()):
-            old, new, now = before.get(name), after.get(name), files.get(name)
-            if old in (new, now):
-                continue
-            if now == new and old is None:
-                del files[name]
-            elif restored := (old if now == new else self._merge(now, new, old)):
-                files[name] = restored
-            else:
-                overlapping.append(name)
-        if overlapping:
-            raise ConflictError(
-                f"Nothing was undone: {', '.join(overlapping)} changed again since, in the same places. "
-                "Put those later edits aside first."
-            )
+    def _changed(self, before: str, after: str) -> dict[str, bool]:
+        """Each path, and whether its content is withheld on either side."""
+        store.create_store(self._home)
+        fields = self._store.names("diff-tree", "-r", "-z", before, after)
+        return {
+            printable(name): store.WITHHELD_MODE in details[1:].split()
+            for details, name in zip(fields[::2], fields[1::2], strict=True)
+        }
 
-    def _merge(self, now: Entry | None, base: Entry | None, other: Entry | None) -> Entry | None:
-        if not (now and base and other) or LINK_MODE in (now.mode, base.mode, other.mode):
-            return None
-        with Scratch() as scratch:
-            paths = [scratch / name for name in ("now", "base", "other")]
-            for path, entry in zip(paths, (now, base, other), strict=True):
-                path.write_bytes(self._store.raw("cat-file", "blob", entry.blob))
-            conflicts, merged = self._store.attempt("merge-file", "-p", *map(str, paths), answers=range(256))
-        if conflicts:
-            return None
-        blob = self._store("hash-object", "-w", "--stdin", stdin=merged)
-        return Entry(other.mode if now.mode == base.mode else now.mode, blob)
+    def _diff(self, spans: Sequence[Span]) -> Patch:
+        parts, names = [], set[str]()
+        for span in spans:
+            names.update(name for name, withheld in self._changed(*span).items() if withheld)
+            text = self._store.raw("diff-tree", "-p", "-M", *PLAIN_DIFF, *span).decode(errors="replace")
+            # A file that is withheld on one side only has two parts, as if deleted and then added.
+            files = [(part.partition("\n")[0], part) for part in _FILE_START.split(text)]
+            hidden = {heading for heading, part in files if _WITHHELD.search(part)}
+            parts += [part for heading, part in files if heading not in hidden]
+        gaps = [f"{name} changed, and is not shown: {WHY_WITHHELD}." for name in sorted(names)]
+        return Patch(self._secrets.mask("".join(parts)), gaps)
 
-    def _write_out(self, folder: Path, present: Files, wanted: Files, names: set[str]) -> list[str]:
-        differing = [name for name in names if present.get(name) != wanted.get(name)]
-        removed = [name for name in differing if name not in wanted]
-        for name in removed:
-            _remove(folder, name)
-        written = [name for name in differing if name in wanted and (name in present or _free(folder, name))]
-        if written:
-            rows = nul_joined(f"{wanted[name].mode} {wanted[name].blob}\t{name}" for name in written)
-            with Git.pinned(folder, self._home.snapshots).scratch_index() as git:
-                git("update-index", "-z", "--index-info", stdin=rows)
-                git("checkout-index", "--all", "--force")
-        return removed + written
-
-    def _files(self, snapshot: str) -> Files:
-        files = {}
-        for row in self._store.names("ls-tree", "-r", "-z", snapshot):
-            details, _, name = row.partition("\t")
-            mode, _, blob = details.split()
-            files[name] = Entry(mode, blob)
-        return files
-
-
-def _remove(folder: Path, name: str) -> None:
-    (folder / name).unlink(missing_ok=True)
-    for parent in Path(name).parents[:-1]:
-        if any((folder / parent).iterdir()):
-            break
-        (folder / parent).rmdir()
-
-
-def _free(folder: Path, name: str) -> bool:
-    """Whether writing there overwrites nothing. What no snapshot covers could not be brought back."""
-    parents = [folder / parent for parent in Path(name).parents[:-1]]
-    in_the_way = any(path.is_symlink() or path.is_file() for path in parents)
-    return not in_the_way and not os.path.lexists(folder / name)
+    def _undo(self, folder: Path, spans: Sequence[Span], aside: Path, surveys: Sequence[str]) -> Undone:
+        try:
+            store.create_store(self._home)
+            with Scratch() as scratch:
+                undoing = Undoing(self._home, folder, read_surveys(self._store, surveys), scratch)
+                return undoing.run(spans, aside)
+        except (GitError, OSError) as error:
+            kept = f"\nWhat it removed or replaced until then is in {aside}." * aside.exists()
+            raise CortexError(printable(f"Restoring the files of {folder} stopped: {error}{kept}")) from error

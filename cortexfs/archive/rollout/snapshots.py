@@ -14,8 +14,7 @@ from cortexfs.record.secrets import MASK, Secrets, StreamMasker
 from cortexfs.record.tree import Tree
 from cortexfs.threads import events as ev
 from cortexfs.threads.state import Threads
-from cortexfs.workspaces.refs import Workspaces
-from cortexfs.workspaces.snapshots import Snapshots
+from cortexfs.workspaces.store import create_store
 
 OBJECT_ID = re.compile("[0-9a-f]{40}")
 _HEADER = re.compile(rb"(blob|tree) ([0-9]{1,12})\0")
@@ -32,6 +31,8 @@ def named_by(tree: Tree) -> list[str]:
     for event, _ in tree.scan(*Threads.EVENTS):
         match event:
             case ev.StepWriting() | ev.StepFinished() | ev.HookAgentFinished() | ev.ThreadEnded():
+                names.append(event.snapshot)
+            case ev.ThreadParked():
                 names.append(event.snapshot)
             case ev.ThreadCreated(inherited=ev.Inheritance(handover=handover)):
                 names += (name for span in handover.spans for name in span)
@@ -132,7 +133,7 @@ def retain(staging: Path, home: Home) -> None:
     """Move the objects into the Home's store. One that it has already is left as it is."""
     arrived = list((staging / SNAPSHOTS).glob("*/*"))
     if arrived:
-        Snapshots(home, Workspaces(home)).create_store()
+        create_store(home)
     for path in arrived:
         target = home.snapshots / "objects" / path.parent.name / path.name
         if not target.exists():

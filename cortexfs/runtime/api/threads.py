@@ -17,6 +17,7 @@ from cortexfs.reports.summaries import FOLDS
 from cortexfs.runtime.api.runs import Cancelled
 from cortexfs.runtime.operations import ById, Nothing, direct, owned
 from cortexfs.runtime.orders import Folder, Order, Started, absolute
+from cortexfs.runtime.secrets import known_secrets
 from cortexfs.sessions.state import Inboxes
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.changes import ThreadChanges
@@ -97,6 +98,8 @@ class Undo(Model, frozen=True):
 class Diff(Shape, frozen=True):
     id: str
     diff: str
+    gaps: list[str]
+    """A sentence for each way in which the patch is not exactly the thread's changes."""
 
 
 class Artifact(Shape, frozen=True):
@@ -112,6 +115,15 @@ class ThreadInGraph(Shape, frozen=True):
 class Changed(Shape, frozen=True):
     id: str
     paths: list[str]
+
+
+class Undone(Changed, frozen=True):
+    gaps: list[str]
+    """A sentence for each change that could not be taken back."""
+    ignored: list[str]
+    """Ignored files that are no longer as they were, and stay so."""
+    set_aside: str | None
+    """The folder with the files that were removed or replaced."""
 
 
 class AgentChoice(Shape, frozen=True):
@@ -168,18 +180,21 @@ async def reply_to_thread(runtime: "Runtime", request: Reply) -> Delivered:
 
 
 @owned("POST", "/v1/threads/{id}/undo")
-async def undo_thread(runtime: "Runtime", request: Undo) -> Changed:
+async def undo_thread(runtime: "Runtime", request: Undo) -> Undone:
     """Take back what a thread changed in its workspace."""
     with runtime.holding(request.id) as tree:
-        paths = await ThreadChanges(runtime.home).undo(tree, plain(request.id), force=request.force)
-    return Changed(request.id, paths)
+        changes = ThreadChanges(runtime.home, tree.secrets)
+        done, aside = await changes.undo(tree, plain(request.id), force=request.force)
+    return Undone(request.id, done.paths, done.gaps, done.ignored, str(aside) if aside else None)
 
 
 @owned("POST", "/v1/threads/{id}/land")
 async def land_thread(runtime: "Runtime", request: ById) -> Changed:
     """Merge a thread's worktree into the checkout that it was made from."""
     with runtime.holding(request.id) as tree:
-        return Changed(request.id, await ThreadChanges(runtime.home).land(tree, plain(request.id)))
+        return Changed(
+            request.id, await ThreadChanges(runtime.home, tree.secrets).land(tree, plain(request.id))
+        )
 
 
 @direct("GET", "/v1/threads")
@@ -197,7 +212,8 @@ def thread_status(home: Home, request: ThreadQuery) -> views.ThreadView:
 @direct("GET", "/v1/threads/{id}/diff")
 async def thread_diff(home: Home, request: ById) -> Diff:
     """Read what a thread changed in its workspace, as a patch."""
-    return Diff(request.id, await ThreadChanges(home).diff(find(home, request.id), plain(request.id)))
+    changes = ThreadChanges(home, known_secrets(Config(home)))
+    return Diff(request.id, *await changes.diff(find(home, request.id), plain(request.id)))
 
 
 @direct("GET", "/v1/threads/{id}/artifact")

@@ -12,7 +12,7 @@ from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.runtime.operations import direct, owned
 from cortexfs.runtime.orders import Folder, absolute
-from cortexfs.runtime.parts import known_secrets
+from cortexfs.runtime.secrets import known_secrets
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime

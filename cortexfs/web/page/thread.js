@@ -120,7 +120,8 @@ async function showActivity(element, { runId, artifactPath }, signal) {
 
 function contents(id, steps) {
   const text = async (part, draw, nothing) => {
-    const found = (await get(`${path`/threads/${id}`}/${part}`))[part];
+    const { [part]: found, gaps = [] } = await get(`${path`/threads/${id}`}/${part}`);
+    if (gaps.length) return h("div", {}, ...gaps.map((gap) => ui.empty(gap)), ...(found ? [draw(found)] : []));
     return found ? draw(found) : ui.empty(nothing);
   };
   return ui.tabs({

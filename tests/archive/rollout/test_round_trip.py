@@ -201,9 +201,10 @@ def test_a_session_is_imported_only_into_its_own_project(team, other, tmp_path):
 
 @pytest.mark.parametrize("fault", ["secret", "lost"])
 async def test_a_snapshot_that_cannot_go_is_a_named_gap(team, other, tmp_path, monkeypatch, fault):
-    monkeypatch.setenv("SERVICE_TOKEN", key := "a-token-that-is-long-enough")
+    key = "a-token-that-is-long-enough"
     (team.cortexfs.workspace / "settings.txt").write_text(key if fault == "secret" else "[masked secret]")
     run = review(team)
+    monkeypatch.setenv("SERVICE_TOKEN", key)  # Had it been known before, no snapshot would hold it.
     if fault == "lost":
         assert contents(exported(team.home, run["sessionId"], tmp_path / "run.zip"))[0]["gaps"] == []
         blob = hashlib.sha1(b"blob 6\0second").hexdigest()
