@@ -62,7 +62,7 @@ def land(checkout: Git, commit: str, message: str) -> list[str]:
     head = checkout("rev-parse", "--verify", "HEAD")
     result = merged(checkout, head, commit, message)
     try:
-        checkout("merge", "-q", "--ff-only", "--no-autostash", "--no-overwrite-ignore", result)
+        checkout("merge", "-q", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore", result)
     except GitError as error:
         raise ConflictError(printable(f"Nothing was landed. {error}")) from error
     return list(map(printable, checkout.names("diff-tree", "-r", "-z", "--name-only", head, result)))

@@ -108,23 +108,30 @@ class Checkout:
 
     def tree(self) -> str:
         """The files as they are now, written as a tree. The worktree's index stays as it is."""
-        supplied = self._supplied()
-        added = [
-            name
-            for name in self._new_files(supplied)
-            if not any(Path(name).is_relative_to(copy) for copy in supplied.copies)
-        ]
-        if nested := [name for name in added if name.endswith("/")]:
-            raise ConflictError(
-                f"{self.folder / printable(nested[0])} is a Git repository of its own, "
-                "so it cannot be committed. Remove its .git folder, or ignore it."
-            )
+        added = self._added()
         with Scratch() as scratch:
             git = self.git.with_index(Path(shutil.copy2(self._admin / "index", scratch)))
             git("add", "--update")
             if added:
                 git("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(added))
             return git("write-tree")
+
+    def _added(self) -> list[str]:
+        """The new files that are work. Before its supplies are noted, no agent has been here."""
+        supplied = self._supplied()
+        new = [] if self._unsupplied.exists() else self._new_files(supplied)
+        added = [name for name in new if not any(Path(name).is_relative_to(copy) for copy in supplied.copies)]
+        if nested := [name for name in added if name.endswith("/")]:
+            raise ConflictError(
+                f"{self.folder / printable(nested[0])} is a Git repository of its own, "
+                "so it cannot be committed. Remove its .git folder, or ignore it."
+            )
+        if unseen := set(added).intersection(self._in_absent_submodules()):
+            raise ConflictError(
+                f"{self.folder / printable(min(unseen))} lies in a submodule that is not checked out, "
+                "so it cannot be committed. Move it out of there, or remove it."
+            )
+        return added
 
     def commit(self, message: str) -> str:
         """Put all the work on the worktree's branch, wherever an agent has left HEAD. Returns its tip."""
@@ -167,7 +174,19 @@ class Checkout:
         self.repository("update-ref", "-d", self._branch)
 
     def _untracked(self) -> list[str]:
-        return self.git.names("ls-files", "-z", "--others", "--exclude-standard")
+        return (
+            self.git.names("ls-files", "-z", "--others", "--exclude-standard") + self._in_absent_submodules()
+        )
+
+    def _in_absent_submodules(self) -> list[str]:
+        """A worktree has an empty folder for each submodule, and Git lists nothing that is put there."""
+        if not (self.folder / ".gitmodules").exists():
+            return []
+        entries = self.git.names("ls-files", "-z", "--stage")
+        folders = [self.folder / each.partition("\t")[2] for each in entries if each.startswith("160000 ")]
+        absent = (each for each in folders if not (each.is_symlink() or (each / ".git").exists()))
+        paths = (path for folder in absent for path in folder.rglob("*"))
+        return [str(path.relative_to(self.folder)) for path in paths if path.is_file()]
 
     def _new_files(self, supplied: Supplied) -> list[str]:
         known = supplied.digests

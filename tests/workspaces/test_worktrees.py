@@ -58,6 +58,42 @@ async def test_a_worktree_that_may_hold_work_is_kept(worktrees, workspaces, orig
     assert workspaces.find(ref)
 
 
+async def test_a_file_in_a_submodules_empty_folder_is_not_lost(
+    worktrees, workspaces, origin, workspace, tmp_path
+):
+    (tmp_path / "library").mkdir()
+    library = repository(tmp_path / "library", {"old.py": ""})
+    git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    commit(workspace, {})
+    untouched, ref = [await worktrees.create(origin, "work") for _ in range(2)]
+    write(workspaces.path(ref), {"lib/new.py": "work"})
+    with pytest.raises(ConflictError, match=r"lib/new\.py lies in a submodule"):
+        await worktrees.land(ref, "Do the work")
+    assert "untracked files" in await worktrees.remove_if_clean(ref)
+    assert await worktrees.remove_if_clean(untouched) is None
+
+
+async def test_a_habit_of_squashing_does_not_leave_the_work_uncommitted(
+    worktrees, workspaces, origin, workspace
+):
+    git(workspace, "config", f"branch.{git(workspace, 'branch', '--show-current')}.mergeOptions", "--squash")
+    ref = await worktrees.create(origin, "work")
+    write(workspaces.path(ref), {"a": "agent\n"})
+    await worktrees.land(ref, "Do the work")
+    assert git(workspace, "show", "HEAD:a") == "agent"
+
+
+async def test_the_copies_of_a_failed_setup_are_not_work(worktrees, origin, workspace):
+    async def setup(folder):
+        raise CortexError("It failed.")
+
+    write(workspace, {"key": "secret"})
+    ref = await worktrees.plan(origin, "work")
+    with pytest.raises(CortexError):
+        await worktrees.ensure(ref, copy=["key"], setup=setup)
+    assert await worktrees.diff(ref) == ""
+
+
 async def test_landing_brings_the_work_and_not_what_was_supplied(worktrees, workspaces, origin, workspace):
     async def setup(folder):
         write(folder, {"built": (folder / "key").read_text()})
