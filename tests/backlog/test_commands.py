@@ -234,8 +234,15 @@ def test_rows_are_read_as_people_type_them(tasks):
 
 
 def test_a_text_that_yaml_cuts_short_does_not_start(tasks):
-    tasks.write("- text: Fix issue #12 today\n- text: 'Fix #13'\n- text: Tidy up # 2 hours\n")
-    assert tasks.states() == {"Fix issue": "blocked", "Fix #13": "ready", "Tidy up": "ready"}
+    tasks.write(
+        "- text: Fix issue #12 today\n- text: 'Fix #13'\n- text: Tidy up # 2 hours\n- text: Use #fff\n"
+    )
+    assert tasks.states() == {
+        "Fix issue": "blocked",
+        "Fix #13": "ready",
+        "Tidy up": "ready",
+        "Use": "blocked",
+    }
     assert "line 1: YAML reads `#12 today` as a comment" in tasks("lint").stdout
 
 

@@ -12,7 +12,7 @@ from cortexfs.backlog.taskfile.syntax import Bare, Node, TaskFileError, block, f
 MAX_CHARACTERS = 16 * 2**20
 BOM = "\ufeff"
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
-_NUMBER_COMMENT = re.compile(r" (#\d.*)")
+_NUMBER_COMMENT = re.compile(r" (#(?:\d|(?i:[0-9a-f]{3}){1,2}\b).*)")
 _TAG = re.compile(r"!(?!!)\S*")
 _REVISION = re.compile(r"^# cortexfs revision ([0-9a-f]{8})\b", re.MULTILINE)
 _MARK = "# cortexfs revision {}. Leave this line: it lets a save from a stale editor lose nothing.\n"
@@ -59,7 +59,7 @@ class Document:
         return fault(self._body, self.source, pair[0] if pair else item, problem)
 
     def cut_at_number(self, key: str) -> Iterator[tuple[int, str]]:
-        """The rows in which a comment such as `#12` directly follows this key's unquoted text, with it."""
+        """The rows in which a comment like `#12` or `#fff` follows this key's unquoted text, with it."""
         for index, item in enumerate(self._items if _NUMBER_COMMENT.search(self._body) else ()):
             pair = _pair(item, key)
             unquoted = pair[1] if pair and isinstance(pair[1].value, Bare) else None
