@@ -108,6 +108,8 @@ class History:
 
     def _work_off(self, arrears: Arrears, warnings: list[str]) -> Arrears:
         try:
+            # After `git gc` it is empty, and a copy that drops empty folders is then no repository.
+            (self._home.root / ".git" / "refs").mkdir(exist_ok=True)
             head = self._git.commit_of("HEAD")
             captured = (c if c.tree else self._capture(c, head, warnings) for c in arrears.changes)
             arrears = replace(arrears, changes=tuple(captured))

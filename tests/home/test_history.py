@@ -46,6 +46,14 @@ async def test_the_users_staging_hooks_and_settings_have_no_say(home, save, warn
     assert git(home.root, "status", "--porcelain") == "A  staged.md"
 
 
+async def test_a_copy_without_empty_folders_keeps_its_history(home, save):
+    await save("one")
+    git(home.root, "pack-refs", "--all")
+    shutil.rmtree(home.root / ".git/refs")
+    assert await save("two")
+    assert versions(home) == ["one", "two"]
+
+
 async def test_a_staged_version_of_the_same_file_stays_staged(home, save):
     write(home.root, {NOTE: "the user's"})
     git(home.root, "add", "context")
