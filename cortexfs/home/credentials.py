@@ -31,7 +31,7 @@ def is_secret(name: str, value: str) -> bool:
     if value.startswith("~/") or (value.startswith("/") and os.path.exists(value)):
         return False
     is_any_key = name.lower().endswith(("key", "keys")) and not re.search(_CREDENTIAL_KEY, name)
-    return not ((is_any_key or "/" in value) and _is_words(value))
+    return not ((is_any_key and could_be_prose(value)) or ("/" in value and _is_words(value)))
 
 
 def could_be_prose(value: str) -> bool:

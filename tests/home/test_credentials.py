@@ -13,7 +13,7 @@ TOKEN = "ghp_x7Kq92LmZp04RtVb81NcYw"
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("CACHE_KEY", "node-modules-linux-x64"),
+        ("CACHE_KEY", "node-modules-x64"),
         ("SORT_KEY", "CREATED_AT_DESC"),
         ("PARTITION_KEY", "customerNumber"),
         ("HOTKEY", "control-shift-p"),
@@ -33,6 +33,7 @@ def test_labels_and_paths_are_no_secrets(name, value):
         ("MAIL_KEY", "qzxwvkjhgfdpaelm"),
         ("MAIL_KEY", "wrpa netu dkos hbim"),
         ("MAIL_KEY", "7K2Q-9XB4-M3T8"),
+        ("BACKUP_KEY", "correct-horse-battery-staple"),
         ("SHOP_API_KEY", "my-local-phrase"),
         ("DB_PASSWORD", "correct-horse"),
         ("AWS_SECRET_ACCESS_KEY", "/wJalrXUtnFEMI/K7MDENG/bPxRfiCY"),
