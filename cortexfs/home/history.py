@@ -7,6 +7,7 @@ is under way, with the locks that it is about to take: after a kill it is finish
 
 import asyncio
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,6 +21,7 @@ from cortexfs.home.git import Git, GitError, GitKilledError, nul_joined
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
+from cortexfs.home.scratch import Scratch
 
 LOG = logging.getLogger(__name__)
 
@@ -167,24 +169,30 @@ class History:
                 raise GitError(f"A Git operation is in progress in {self._home.root} (.git/{name}).")
 
     def _capture(self, change: Change, head: str | None, warnings: list[str]) -> Change:
-        with self._git.scratch_index() as git:
+        root = self._home.root
+        with Scratch() as scratch:
+            git, copies = self._git.with_index(scratch / "index"), scratch / "files"
             git("read-tree", head or "--empty")
             # Only the Home's own ignore files count: a global one must not hide a checkpoint.
             listing = ("ls-files", "-z", "--cached", "--others", "--exclude-per-directory=.gitignore")
-            files = git.names(*listing, "--", *change.paths)
-            withheld = {name: secret for name in files if (secret := self._secret_at(self._home.root / name))}
-            warnings += [
-                f"{name} holds a secret ({secret}), so it is not committed to Git."
-                for name, secret in withheld.items()
-            ]
-            kept = nul_joined(name for name in files if name not in withheld)
-            git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=kept)
+            names = git.names(*listing, "--", *change.paths)
+            plain = {name for name in names if (root / name).is_file() and not (root / name).is_symlink()}
+            clean = [name for name in sorted(plain) if self._copy_if_clean(name, copies, warnings)]
+            _stage(Git.pinned(copies, root / ".git").with_index(scratch / "index"), clean)
+            _stage(git, [name for name in names if name not in plain])
             return replace(change, tree=git("write-tree"), base=head)
 
-    def _secret_at(self, path: Path) -> str | None:
-        if self._secret_in is None or path.is_symlink() or not path.is_file():
-            return None
-        return self._secret_in(path.read_bytes())
+    def _copy_if_clean(self, name: str, copies: Path, warnings: list[str]) -> bool:
+        """Git is given the very bytes that were checked, since the file may be saved again at any moment."""
+        path, copy = self._home.root / name, copies / name
+        data = path.read_bytes()
+        if secret := self._secret_in and self._secret_in(data):
+            warnings.append(f"{name} holds a secret ({secret}), so it is not committed to Git.")
+            return False
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(data)
+        shutil.copymode(path, copy)
+        return True
 
     def _build(self, change: Change, head: str | None) -> tuple[str | None, set[str]]:
         """The commit, if anything differs, and its files of which the user has staged no version."""
@@ -217,6 +225,11 @@ class History:
         else:
             make_folder(self._file.parent)
             replace_file(self._file, to_json(arrears, indent=2))
+
+
+def _stage(git: Git, names: list[str]) -> None:
+    if names:
+        git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(names))
 
 
 def _postponed(arrears: Arrears, error: Exception, warnings: list[str]) -> Arrears:

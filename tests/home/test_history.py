@@ -54,6 +54,15 @@ async def test_a_copy_without_empty_folders_keeps_its_history(home, save):
     assert versions(home) == ["one", "two"]
 
 
+async def test_a_secret_that_is_saved_just_after_the_check_is_not_committed(home, save):
+    def check_while_the_user_saves(data):
+        write(home.root, {NOTE: "a secret"})
+
+    write(home.root, {NOTE: "one"})
+    assert await History(home, check_while_the_user_saves).commit([home.root / NOTE], "one")
+    assert versions(home) == ["one"]
+
+
 async def test_a_staged_version_of_the_same_file_stays_staged(home, save):
     write(home.root, {NOTE: "the user's"})
     git(home.root, "add", "context")
