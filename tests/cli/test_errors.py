@@ -117,7 +117,7 @@ def test_help_loads_nothing_but_the_command_table(home):
     code += "; print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     ours = {name for name in printed.splitlines()[-1].split() if name.startswith("cortexfs.")}
-    assert ours == {"cortexfs.cli", "cortexfs.cli.main", "cortexfs.errors"}
+    assert ours == {"cortexfs.cli", "cortexfs.cli.main", "cortexfs.errors", "cortexfs.version"}
     assert not home.root.exists()
 
 
