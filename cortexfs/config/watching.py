@@ -44,15 +44,17 @@ def is_ignored(name: str) -> bool:
 
 def scan(home: Home) -> Scan:
     found = Scan(folders={(str(home.root), 0)})
-    pending: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in _WATCHED]
+    pending: list[tuple[str, str, tuple[str, ...]]] = [
+        (name, os.path.realpath(home.root / name), ()) for name in _WATCHED
+    ]
     while pending:
-        folder, above = pending.pop()
-        real = os.path.realpath(home.root / folder)
+        folder, real, above = pending.pop()
         if real in above:
             continue
         for entry, status in _entries(real, found):
             if entry.is_dir():
-                pending.append((f"{folder}/{entry.name}", (*above, real)))
+                inner = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+                pending.append((f"{folder}/{entry.name}", inner, (*above, real)))
             else:
                 signature = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
                 found.files[f"{folder}/{entry.name}"] = signature
