@@ -1,7 +1,8 @@
 """A project's branch, beside a checkout whose owner commits, rebases and switches branches meanwhile."""
 
 from cortexfs.errors import ConflictError
-from cortexfs.home.git import Git, nul_joined
+from cortexfs.home.git import Git
+from cortexfs.text import printable
 from cortexfs.workspaces import branches
 
 
@@ -56,7 +57,7 @@ class Branch:
             raise ConflictError(f"{error} To resolve it yourself: git merge {self._name}") from error
         if self._is_on_a_branch() and branches.contains(self._git, "HEAD", tip):
             self._git("update-ref", self._landed, tip)
-        return shown_names(nul_joined(files))
+        return files
 
     def _refuse_dropped_commits(self, tip: str) -> None:
         """A merge would bring back what the user has amended away, or keeps on another branch."""
@@ -86,9 +87,4 @@ class Branch:
 
 
 def changed_files(git: Git, before: str, after: str) -> list[str]:
-    return shown_names(git.raw("diff-tree", "-r", "-z", "--name-only", before, after))
-
-
-def shown_names(listing: bytes) -> list[str]:
-    """File names for a message, which cannot hold bytes that are not UTF-8."""
-    return listing.decode(errors="replace").split("\0")[:-1]
+    return list(map(printable, git.names("diff-tree", "-r", "-z", "--name-only", before, after)))

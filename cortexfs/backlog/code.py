@@ -1,14 +1,16 @@
 """A project's code: its branch, and the worktrees whose work is merged there. Every call blocks."""
 
+import os
 from collections.abc import Callable
 from functools import cached_property
 
 from cortexfs.backlog.board import Board
-from cortexfs.backlog.branch import Branch, changed_files, shown_names
+from cortexfs.backlog.branch import Branch, changed_files
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.task import Task
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.git import Git
+from cortexfs.text import printable
 from cortexfs.workspaces import branches
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces, repository_root
 from cortexfs.workspaces.worktrees import Worktrees
@@ -74,7 +76,9 @@ class Code:
         checkout.commit("Keep the work so far")
         checkout.git.attempt("merge", "-q", "--no-edit", "--ff", self.ref)
         # Binary files, and those that one side deleted, conflict without any markers.
-        unmerged = shown_names(checkout.git.raw("diff-files", "-z", "--name-only", "--diff-filter=U"))
+        unmerged = list(
+            map(printable, checkout.git.names("diff-files", "-z", "--name-only", "--diff-filter=U"))
+        )
         return list(dict.fromkeys([*self._unresolved(checkout.tree()), *unmerged]))
 
     def earlier_work(self, worktree: WorkspaceRef) -> tuple[str, list[str]]:
@@ -116,7 +120,7 @@ class Code:
     def _unresolved(self, tree: str) -> list[str]:
         """The files that still hold conflict markers from `catch_up`."""
         _, found = self._git.attempt("grep", "-lzF", f">>>>>>> {self.ref}", tree)
-        return [name.partition(":")[2] for name in shown_names(found)]
+        return [printable(name.partition(":")[2]) for name in os.fsdecode(found).split("\0")[:-1]]
 
     def task_diff(self, board: Board, id: str) -> str:
         work = board.work_on(id)
