@@ -14,7 +14,6 @@ from cortexfs.backlog.readiness import children_to_await, stalls
 from cortexfs.backlog.task import Task
 from cortexfs.backlog.tools import BacklogTools
 from cortexfs.errors import CortexError, Exit
-from cortexfs.home.git import GitKilledError
 from cortexfs.text import shorten
 from cortexfs.threads.backlog import News, Notice, Subtask
 from cortexfs.threads.events import Ending, TaskRef, Wait
@@ -92,7 +91,7 @@ class Duties:
             result = shorten(thread.output, messages.MAX_RESULT)
             board.record(task.id, thread=thread.id, unsettled=False, closing=True, result=result)
             try:
-                return _twice_if_killed(lambda: self._conclude(board, task.id, ending, hint))
+                return self._conclude(board, task.id, ending, hint)
             except CortexError as error:
                 reason = f"Its work could not be committed and merged: {error}"
                 if ending.exit_code == Exit.COMPLETED and ending.reason != "split":
@@ -154,14 +153,6 @@ def news_for(board: Board, own: str, awaited: Sequence[str]) -> News:
     if remaining and all((stuck := stalls(board, own, remaining)).values()):
         notices.append(messages.stall(board, own, stuck))
     return News(notices, remaining)
-
-
-def _twice_if_killed(job: Callable[[], T]) -> T:
-    """Ctrl-C reaches our Git as well as us, and is no reason to block a finished task."""
-    try:
-        return job()
-    except GitKilledError:
-        return job()
 
 
 def _task(thread: Thread) -> TaskRef:

@@ -97,6 +97,7 @@ class Git:
                     istream=source,
                     env=ENVIRONMENT | self._environment,
                     kill_after_timeout=timeout,
+                    start_new_session=True,  # Ctrl-C is for us, and must not cut a write short.
                     with_extended_output=True,
                     with_exceptions=False,
                     stdout_as_string=False,
@@ -120,11 +121,25 @@ class Git:
     def with_index(self, index: Path) -> "Git":
         return Git(self.folder, self._environment | {"GIT_INDEX_FILE": str(index)})
 
+    def over(self, folder: Path) -> "Git":
+        """The same pinned repository and index, with another folder's files."""
+        return Git(folder, self._environment | {"GIT_WORK_TREE": str(folder)})
+
     @contextmanager
     def scratch_index(self) -> Iterator["Git"]:
         """The same repository with an empty index. The real one is neither locked nor changed."""
         with Scratch() as folder:
             yield self.with_index(folder / "index")
+
+    def stage(self, names: Iterable[str]) -> None:
+        """Give these paths in the index the content that they have on disk, or remove them."""
+        if listing := nul_joined(names):
+            self("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing)
+
+    def unstage(self, names: Iterable[str]) -> None:
+        """Remove these paths from the index, whatever is on disk."""
+        if listing := nul_joined(names):
+            self("update-index", "--force-remove", "-z", "--stdin", stdin=listing)
 
     def reset(self, source: str, paths: Sequence[str]) -> None:
         """Give these paths in the index the content that they have in `source`."""

@@ -7,9 +7,10 @@ is under way, with the locks that it is about to take: after a kill it is finish
 
 import asyncio
 import logging
+import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.files import make_folder, replace_file
-from cortexfs.home.git import Git, GitError, GitKilledError, nul_joined
+from cortexfs.home.git import Git, GitError, GitKilledError
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
@@ -57,7 +58,7 @@ class History:
     def __init__(
         self,
         home: Home,
-        secret_in: Callable[[bytes], str | None] | None = None,
+        secret_in: Callable[[bytes], str | None] = lambda _: None,
         warn: Callable[[str], None] = LOG.warning,
     ) -> None:
         self._home = home
@@ -110,8 +111,7 @@ class History:
 
     def _work_off(self, arrears: Arrears, warnings: list[str]) -> Arrears:
         try:
-            # After `git gc` it is empty, and a copy that drops empty folders is then no repository.
-            (self._home.root / ".git" / "refs").mkdir(exist_ok=True)
+            restore_refs(self._home)
             head = self._git.commit_of("HEAD")
             captured = (c if c.tree else self._capture(c, head, warnings) for c in arrears.changes)
             arrears = replace(arrears, changes=tuple(captured))
@@ -169,30 +169,16 @@ class History:
                 raise GitError(f"A Git operation is in progress in {self._home.root} (.git/{name}).")
 
     def _capture(self, change: Change, head: str | None, warnings: list[str]) -> Change:
-        root = self._home.root
-        with Scratch() as scratch:
-            git, copies = self._git.with_index(scratch / "index"), scratch / "files"
+        with self._git.scratch_index() as git:
             git("read-tree", head or "--empty")
             # Only the Home's own ignore files count: a global one must not hide a checkpoint.
             listing = ("ls-files", "-z", "--cached", "--others", "--exclude-per-directory=.gitignore")
-            names = git.names(*listing, "--", *change.paths)
-            plain = {name for name in names if (root / name).is_file() and not (root / name).is_symlink()}
-            clean = [name for name in sorted(plain) if self._copy_if_clean(name, copies, warnings)]
-            _stage(Git.pinned(copies, root / ".git").with_index(scratch / "index"), clean)
-            _stage(git, [name for name in names if name not in plain])
+            withheld = stage_clean(git, git.names(*listing, "--", *change.paths), self._secret_in)
+            warnings += [
+                f"{name} holds a secret ({secret}), so it is not committed to Git."
+                for name, secret in withheld.items()
+            ]
             return replace(change, tree=git("write-tree"), base=head)
-
-    def _copy_if_clean(self, name: str, copies: Path, warnings: list[str]) -> bool:
-        """Git is given the very bytes that were checked, since the file may be saved again at any moment."""
-        path, copy = self._home.root / name, copies / name
-        data = path.read_bytes()
-        if secret := self._secret_in and self._secret_in(data):
-            warnings.append(f"{name} holds a secret ({secret}), so it is not committed to Git.")
-            return False
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(data)
-        shutil.copymode(path, copy)
-        return True
 
     def _build(self, change: Change, head: str | None) -> tuple[str | None, set[str]]:
         """The commit, if anything differs, and its files of which the user has staged no version."""
@@ -227,9 +213,31 @@ class History:
             replace_file(self._file, to_json(arrears, indent=2))
 
 
-def _stage(git: Git, names: list[str]) -> None:
-    if names:
-        git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(names))
+def restore_refs(home: Home) -> None:
+    """After `git gc` the folder is empty, and a copy that drops empty folders is then no repository."""
+    (home.root / ".git" / "refs").mkdir(exist_ok=True)
+
+
+def stage_clean(git: Git, names: Sequence[str], secret_in: Callable[[bytes], str | None]) -> dict[str, str]:
+    """Stage these paths, but for the files that hold a secret. Returns those, each with its secret.
+
+    Git is given the very bytes that were checked, since a file may be saved again at any moment.
+    """
+    root, withheld = git.folder, {}
+    present = {name for name in names if os.path.lexists(root / name)}
+    plain = {name for name in present if (root / name).is_file() and not (root / name).is_symlink()}
+    with Scratch() as copies:
+        for name in sorted(plain):
+            if secret := secret_in(data := (root / name).read_bytes()):
+                withheld[name] = secret
+            else:
+                (copies / name).parent.mkdir(parents=True, exist_ok=True)
+                (copies / name).write_bytes(data)
+                shutil.copymode(root / name, copies / name)
+        git.over(copies).stage(sorted(plain.difference(withheld)))
+    git.unstage(name for name in names if name not in present)
+    git.stage(sorted(present - plain))
+    return withheld
 
 
 def _postponed(arrears: Arrears, error: Exception, warnings: list[str]) -> Arrears:

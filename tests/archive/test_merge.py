@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from cortexfs.archive.merging.histories import Histories
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.store import Store
 from cortexfs.reports.views import Projector
@@ -273,3 +274,34 @@ def test_a_source_that_cannot_be_merged_is_refused_untouched(laptop, machine, tm
     shutil.rmtree(newer.home.root / ".git")
     newer.write("home.json", {"format": 1})
     assert laptop.merge(newer) == {}
+
+
+def test_a_secret_that_is_saved_just_after_the_check_is_not_merged(laptop, machine):
+    source = machine("source", copy_of=laptop)
+    source.write("context/note.md", "harmless\n")
+
+    def check_while_the_user_saves(data):
+        if data == b"harmless\n":
+            source.write("context/note.md", "a token\n")
+
+    with Histories.compare(laptop.home, source.home, check_while_the_user_saves) as histories:
+        assert {each.path: each.theirs.content for each in histories.differences()}[
+            "context/note.md"
+        ] == b"harmless\n"
+
+
+@pytest.mark.parametrize("command", ["merge", "move"])
+def test_homes_that_were_copied_without_their_empty_folders_are_joined(laptop, machine, command):
+    source = machine("source", copy_of=laptop)
+    source.write("context/note.md", "kept\n")
+    commit(source, "Write a note")
+    for each in (source, laptop):
+        git(each.home.root, "gc", "-q")
+        shutil.rmtree(each.home.root / ".git/refs")
+    if command == "merge":
+        laptop("data", "merge", source.home.root, "--dry-run")
+        laptop("data", "merge", source.home.root)
+        assert not (source.home.root / ".git/refs").exists()
+    else:
+        source("data", "move", laptop.home.root)
+    assert "Write a note" in git(laptop.home.root, "log", "--", "context/note.md")

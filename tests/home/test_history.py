@@ -156,3 +156,24 @@ async def test_a_lock_stays_while_a_git_that_could_hold_it_runs(home, save, dyin
         assert not await History(home).retry()
         assert (home.root / ".git/HEAD.lock").exists()
     assert await History(home).retry()
+
+
+def test_a_signal_to_the_terminals_processes_lets_git_finish(home, save, tmp_path, monkeypatch):
+    write(home.root, {NOTE: "one"})
+    script = tmp_path / "git"
+    ctrl_c = 'case "$*" in *" update-ref "*) kill -INT -$PPID;; esac'
+    script.write_text(f'#!/bin/sh\n{ctrl_c}\nexec {shutil.which("git")} "$@"\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    patient = f"import signal; signal.signal(signal.SIGINT, lambda *_: print('signalled')){SAVE}"
+    done = subprocess.run([sys.executable, "-c", patient], capture_output=True, start_new_session=True)
+    assert (done.stdout, versions(home)) == (b"signalled\n", ["one"])
+
+
+async def test_a_file_that_appears_just_after_the_check_is_not_committed(home, save):
+    write(home.root, {"context/z.md": "other"})
+    await save("one")
+    (home.root / NOTE).unlink()
+    history = History(home, lambda data: write(home.root, {NOTE: "a secret"}) and None)
+    assert await history.commit([home.root / "context"], "two")
+    assert "a secret" not in git(home.root, "log", "-p")

@@ -5,6 +5,7 @@ source's configuration, except the one that reads its HEAD.
 """
 
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pathlib import Path
 from cortexfs.errors import ConflictError
 from cortexfs.home.create import IGNORED, VERSIONED
 from cortexfs.home.git import Git, commit_text, nul_joined
-from cortexfs.home.history import USER_OPERATIONS
+from cortexfs.home.history import USER_OPERATIONS, stage_clean
 from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
 
@@ -138,8 +139,7 @@ class Histories:
 
     def _source_as_commit(self) -> str:
         """The source's HEAD, and on top of it whatever is not committed there. Always the same commit."""
-        repository = self._source.root / ".git"
-        head = Git.pinned(self._source.root, repository).commit_of("HEAD") if repository.is_dir() else None
+        head = self._source_head()
         with self._view(self._source).scratch_index() as git:
             git("read-tree", head or "--empty")
             ignored = ["--exclude-per-directory=.gitignore", *(f"--exclude={each}" for each in _UNWANTED)]
@@ -147,10 +147,8 @@ class Histories:
             links = {name: self.link_on(name) for name in files}
             self.links = sorted({link for link in links.values() if link})
             files = [name for name in files if not links[name]]
-            self.withheld = {name: secret for name in files if (secret := self._secret_at(name))}
+            self.withheld = stage_clean(git, [name for name in files if name[-1] != "/"], self.secret_in)
             self.carried = {*files} - {*self.withheld}
-            kept = nul_joined(name for name in files if name in self.carried and not name.endswith("/"))
-            git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=kept)
             tree = git("write-tree")
         committed, moment = self._git("log", "-1", "--format=%T %ct", head).split() if head else ("", "0")
         if head and tree == committed:
@@ -160,9 +158,19 @@ class Histories:
         message = commit_text("Record edits that another Home had not committed")
         return dated("commit-tree", tree, *(("-p", head) if head else ()), stdin=message)
 
-    def _secret_at(self, name: str) -> str | None:
-        path = self._source.root / name
-        return self.secret_in(path.read_bytes()) if path.is_file() else None
+    def _source_head(self) -> str | None:
+        """Read through a stand-in: a copy may have lost its empty `refs`, and the source is not written."""
+        repository, stand_in = self._source.root / ".git", self._scratch / "source"
+        if not repository.is_dir():
+            return None
+        stand_in.mkdir()
+        for entry in repository.iterdir():
+            if entry.name == "HEAD":  # Git takes a link here for the name of a branch.
+                shutil.copyfile(entry, stand_in / entry.name)
+            else:
+                (stand_in / entry.name).symlink_to(entry)
+        (stand_in / "refs").mkdir(exist_ok=True)
+        return Git.pinned(self._source.root, stand_in).commit_of("HEAD")
 
     def _range(self, commit: str) -> list[str]:
         return [commit, f"^{self._ours}"] if self._ours else [commit]
@@ -195,6 +203,6 @@ class Histories:
         ]
         with self._git.scratch_index() as git:
             git("read-tree", self._ours or "--empty")
-            git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined({*files} - {*present}))
+            git.unstage({*files} - {*present})
             git("update-index", "--add", "--replace", "-z", "--index-info", stdin=nul_joined(rows))
             return git("write-tree")

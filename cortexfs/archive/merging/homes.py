@@ -21,7 +21,7 @@ from cortexfs.backlog.projects import Project, projects
 from cortexfs.config.library import Config
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.create import check_format
-from cortexfs.home.history import History
+from cortexfs.home.history import History, restore_refs
 from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 from cortexfs.record.pending import PendingLedger
@@ -52,6 +52,7 @@ def merge_homes(
 ) -> tuple[list[Change], int]:
     """The changes, and the count of new commits. The caller owns the target, unless it only previews."""
     secret_in = Config(target).current.secret_in
+    restore_refs(target)
     if not dry_run:
         History(target, secret_in).commit_blocking([], "")  # Commits that wait go first.
     trees = TreeMerge(source, target, moving=bool(moving))
