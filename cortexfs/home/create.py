@@ -1,7 +1,7 @@
 """A Home comes into being on first use."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -75,6 +75,15 @@ def check_format(home: Home) -> None:
         )
 
 
+def ignore(home: Home, patterns: Iterable[bytes]) -> bool:
+    """Add the lines that the Home's `.gitignore` lacks, and say whether there were any."""
+    path = (home.root / ".gitignore").resolve()
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    if added := [pattern for pattern in patterns if pattern not in lines]:
+        replace_file(path, b"\n".join(lines + added) + b"\n")
+    return bool(added)
+
+
 def _unfinished(home: Home) -> Path:
     """Exists from the first write of a creation to the last."""
     return home.run / "creating"
@@ -102,7 +111,7 @@ def _refuse_foreign(home: Home) -> None:
 def _create(home: Home, populate: Callable[[Home], object]) -> None:
     replace_file(_unfinished(home), b"")
     _init_repository(home)
-    _ignore_private_files(home.root / ".gitignore")
+    ignore(home, map(str.encode, IGNORED))
     populate(home)
     if not home.marker.exists():
         replace_file(home.marker, to_json(Marker(FORMAT), indent=2) + b"\n")
@@ -121,9 +130,3 @@ def _init_repository(home: Home) -> None:
     Git(home.run)("init", "-q", "--initial-branch=main", draft.name)
     (draft / ".git").rename(home.root / ".git")
     draft.rmdir()
-
-
-def _ignore_private_files(path: Path) -> None:
-    lines = path.read_bytes().splitlines() if path.exists() else []
-    lines += [pattern.encode() for pattern in IGNORED if pattern.encode() not in lines]
-    replace_file(path, b"\n".join(lines) + b"\n")

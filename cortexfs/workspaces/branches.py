@@ -35,12 +35,12 @@ def merged(git: Git, ours: str, theirs: str, message: str) -> str:
 
 def refuse_checked_out(git: Git, branch: str) -> None:
     """Moving a branch under a checkout would make its files look edited."""
-    if f"branch refs/heads/{branch}" in _worktree_list(git):
+    if f"branch refs/heads/{branch}" in worktree_list(git):
         raise ConflictError(f"The branch {branch} is checked out. Switch that checkout to another branch.")
 
 
-def _worktree_list(git: Git) -> list[str]:
-    """Git fails to list them in the instant in which another worktree is added or removed."""
+def worktree_list(git: Git) -> list[str]:
+    """The lines of Git's listing. It fails in the instant in which another worktree is added or removed."""
     listing = ("worktree", "list", "--porcelain", "-z")
     for pause in LISTING_PAUSES:
         try:

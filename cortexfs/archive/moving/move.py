@@ -17,7 +17,7 @@ from cortexfs.archive.moving.remains import Remains, attach_worktrees, unverifie
 from cortexfs.archive.owning import owning
 from cortexfs.archive.verify import verify_tree
 from cortexfs.errors import CortexError, DamageError
-from cortexfs.home.create import check_format
+from cortexfs.home.create import check_format, ignore
 from cortexfs.home.files import make_folder, replace_file
 from cortexfs.home.git import Git
 from cortexfs.home.history import History
@@ -180,9 +180,7 @@ def _take_bundles(home: Home, target: Home) -> None:
 def _unite_ignored(home: Home, target: Home) -> None:
     """Before any file arrives: what the user kept out of Git there stays out of it here."""
     theirs, ours = (each.root / ".gitignore" for each in (home, target))
-    offered, own = (path.read_bytes().splitlines() if path.is_file() else [] for path in (theirs, ours))
-    if added := [line for line in offered if line not in own]:
-        replace_file(ours.resolve(), b"".join(line + b"\n" for line in own + added))
+    if theirs.is_file() and ignore(target, theirs.read_bytes().splitlines()):
         History(target).commit_blocking([ours], "Ignore what the other Home ignored")
 
 

@@ -15,6 +15,7 @@ from cortexfs.home.git import Git
 from cortexfs.home.lock import identity
 from cortexfs.home.paths import Home
 from cortexfs.record.tree import JOURNAL
+from cortexfs.workspaces.branches import worktree_list
 from cortexfs.workspaces.checkout import Checkout
 from cortexfs.workspaces.refs import Workspaces, Worktree, repository_root
 from cortexfs.workspaces.worktrees import BRANCH
@@ -137,7 +138,7 @@ def attach_worktrees(home: Home, target: Home) -> None:
     paths = (workspaces.find(binding.ref.origin) for binding in workspaces.known().values())
     for root in {root for path in paths if path and (root := repository_root(path))}:
         git = Git(root)
-        for line in os.fsdecode(git.raw("worktree", "list", "--porcelain")).splitlines():
+        for line in worktree_list(git):
             old = Path(line.removeprefix("worktree "))
             if old.parent == home.worktrees and (folder := target.worktrees / old.name).is_dir():
                 Checkout(git, folder, Worktree(old.name, BRANCH.format(old.name), "HEAD", "")).attach()
