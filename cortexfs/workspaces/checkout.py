@@ -11,7 +11,7 @@ import msgspec
 
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.files import make_folder, replace_file, sync_folder
-from cortexfs.home.git import Git, GitError, nul_joined
+from cortexfs.home.git import Git, GitError
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.scratch import Scratch
 from cortexfs.text import printable
@@ -77,7 +77,8 @@ class Checkout:
 
     def note_supplied(self, copies: Sequence[str], *, set_up: bool) -> None:
         if copies or set_up:
-            digests = {printable(name): self._digest(name) for name in self._untracked()}
+            names = self._untracked() + self._in_absent_submodules()
+            digests = {printable(name): self._digest(name) for name in names}
             replace_file(self._admin / "supplied.json", to_json(Supplied(digests, tuple(copies))))
         self._unsupplied.unlink(missing_ok=True)
         # Were it to come back after a power cut, an agent's new files would be taken for supplies.
@@ -100,7 +101,7 @@ class Checkout:
     def _uncommitted(self) -> str | None:
         if self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none"):
             return "it holds uncommitted changes"
-        if self._new_files(self._supplied()):
+        if self._unlike_supplies(self._untracked() + self._in_absent_submodules()):
             return "it holds untracked files"
         if (self._admin / "modules").exists():
             return "it holds submodules, which may have commits of their own"
@@ -112,21 +113,20 @@ class Checkout:
         with Scratch() as scratch:
             git = self.git.with_index(Path(shutil.copy2(self._admin / "index", scratch)))
             git("add", "--update")
-            if added:
-                git("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(added))
+            git.stage(added)
             return git("write-tree")
 
     def _added(self) -> list[str]:
         """The new files that are work. Before its supplies are noted, no agent has been here."""
-        supplied = self._supplied()
-        new = [] if self._unsupplied.exists() else self._new_files(supplied)
-        added = [name for name in new if not any(Path(name).is_relative_to(copy) for copy in supplied.copies)]
+        if self._unsupplied.exists():
+            return []
+        added = self._work_among(self._untracked())
         if nested := [name for name in added if name.endswith("/")]:
             raise ConflictError(
                 f"{self.folder / printable(nested[0])} is a Git repository of its own, "
                 "so it cannot be committed. Remove its .git folder, or ignore it."
             )
-        if unseen := set(added).intersection(self._in_absent_submodules()):
+        if unseen := self._work_among(self._in_absent_submodules()):
             raise ConflictError(
                 f"{self.folder / printable(min(unseen))} lies in a submodule that is not checked out, "
                 "so it cannot be committed. Move it out of there, or remove it."
@@ -174,9 +174,7 @@ class Checkout:
         self.repository("update-ref", "-d", self._branch)
 
     def _untracked(self) -> list[str]:
-        return (
-            self.git.names("ls-files", "-z", "--others", "--exclude-standard") + self._in_absent_submodules()
-        )
+        return self.git.names("ls-files", "-z", "--others", "--exclude-standard")
 
     def _in_absent_submodules(self) -> list[str]:
         """A worktree has an empty folder for each submodule, and Git lists nothing that is put there."""
@@ -188,11 +186,16 @@ class Checkout:
         paths = (path for folder in absent for path in folder.rglob("*"))
         return [str(path.relative_to(self.folder)) for path in paths if path.is_file()]
 
-    def _new_files(self, supplied: Supplied) -> list[str]:
-        known = supplied.digests
+    def _work_among(self, names: list[str]) -> list[str]:
+        copies = self._supplied().copies
+        new = self._unlike_supplies(names)
+        return [name for name in new if not any(Path(name).is_relative_to(copy) for copy in copies)]
+
+    def _unlike_supplies(self, names: list[str]) -> list[str]:
+        known = self._supplied().digests
         return [
             name
-            for name in self._untracked()
+            for name in names
             if (key := printable(name)) not in known or known[key] != self._digest(name)
         ]
 

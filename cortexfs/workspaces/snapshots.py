@@ -4,17 +4,18 @@ The workspace need not be a repository. If it is, its index, branches and object
 """
 
 import asyncio
+import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cortexfs.errors import CortexError
 from cortexfs.home.files import make_folder
-from cortexfs.home.git import PLAIN_DIFF, Git, GitError, nul_joined
+from cortexfs.home.git import PLAIN_DIFF, Git, GitError
+from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
 from cortexfs.record.secrets import Secrets
@@ -103,9 +104,8 @@ class Snapshots:
         covered = covered_files(folder, self._home)
         refuse_too_large(folder, covered)
         cache = self._cache(ref)
-        make_folder(cache.parent)
-        with tempfile.TemporaryDirectory(dir=cache.parent, prefix=".") as scratch:
-            index = Path(scratch) / "index"
+        with Scratch() as scratch:
+            index = scratch / "index"
             git = Git.pinned(folder, self._home.snapshots).with_index(index)
             rows = []
             if cache.exists():
@@ -113,14 +113,19 @@ class Snapshots:
                 rows = git.names("ls-files", "-z", "-t", "--cached", "--modified")
             cached = {row[2:] for row in rows}
             withheld = self._withheld(folder, covered, cached - {row[2:] for row in rows if row[0] == "C"})
-            if gone := cached - covered.keys():
-                git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
-            store.add_files(git, (name for name in covered if name not in withheld))
+            git.unstage(cached - covered.keys())
+            git.stage(name for name in covered if name not in withheld)
             store.add_entries(git, withheld)
             tree = git("write-tree")
             if index.exists():
-                index.replace(cache)
+                self._keep(index, cache)
         return Taken(tree, record_survey(self._store, folder, covered) if survey else None)
+
+    def _keep(self, index: Path, cache: Path) -> None:
+        """With its time, by which Git judges its entries. All drafts have one name, so none pile up."""
+        make_folder(cache.parent)
+        with short_lock(self._home, "snapshots"):
+            os.replace(shutil.copy2(index, cache.with_name(".draft.index")), cache)
 
     def _withheld(self, folder: Path, covered: Statuses, stored: set[str]) -> store.Files:
         """The files whose content stays out of the store. Those that are `stored` are not read again."""

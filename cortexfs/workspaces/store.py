@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from cortexfs.home.files import make_folder
@@ -47,10 +46,6 @@ def files_of(git: Git, tree: str) -> Files:
         mode, _, blob = details.split()
         files[name] = Entry(mode, blob)
     return files
-
-
-def add_files(git: Git, names: Iterable[str]) -> None:
-    git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(names))
 
 
 def add_entries(git: Git, files: Files) -> None:

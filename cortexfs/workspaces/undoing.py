@@ -93,7 +93,7 @@ class Undoing:
             for name, status in statuses.items()
             if store.withheld(status) in known or not is_storable(self._folder, name, status)
         }
-        store.add_files(self._git, statuses.keys() - withheld.keys())
+        self._git.stage(statuses.keys() - withheld.keys())
         return store.files_of(self._git, self._git("write-tree")) | withheld
 
     def _take_back(self, files: Files, before: Files, after: Files, covered: set[str]) -> None:

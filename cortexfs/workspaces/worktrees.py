@@ -128,6 +128,7 @@ class Worktrees:
     async def _exclusively(self, ref: WorkspaceRef, job: Callable[[Checkout], T]) -> T:
         def locked() -> T:
             with short_lock(self._home, "worktrees"):
+                self._clear_drafts()
                 return job(self.open(ref))
 
         async with self._turn:
@@ -135,6 +136,11 @@ class Worktrees:
                 return await asyncio.to_thread(locked)
             except OSError as error:
                 raise CortexError(f"The worktree of {ref.name} cannot be used: {error}") from error
+
+    def _clear_drafts(self) -> None:
+        """A worktree is made in a hidden folder under the lock, so one that is there now is from a kill."""
+        for draft in self._home.worktrees.glob(".*/"):
+            shutil.rmtree(draft, ignore_errors=True)
 
     def _plan(self, ref: WorkspaceRef, name: str, base: str) -> Worktree:
         repository = self.repository(ref)

@@ -183,3 +183,9 @@ async def test_the_lock_of_a_killed_git_does_not_hold_back_the_work(worktrees, w
     for name in ("index.lock", f"refs/heads/{ref.worktree.branch}.lock"):
         (folder / git(folder, "rev-parse", "--git-path", name)).touch()
     assert await worktrees.land(ref, "Work") == ["new"]
+
+
+async def test_a_folder_that_a_kill_left_half_made_is_cleared_away(home, worktrees, origin):
+    write(home.worktrees, {".k1ll3d00/work-123456/a": "1\n"})
+    assert await worktrees.remove_if_clean(await worktrees.create(origin, "work")) is None
+    assert not list(home.worktrees.iterdir())
