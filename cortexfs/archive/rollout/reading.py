@@ -2,11 +2,12 @@
 
 import hashlib
 import io
+import re
 import zipfile
 import zlib
 from collections import Counter
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import msgspec
 
@@ -15,6 +16,10 @@ from cortexfs.archive.rollout import manifest
 from cortexfs.archive.rollout.manifest import Entry, Manifest, RefusedError, Versioned
 from cortexfs.record.tree import JOURNAL
 
+Files = dict[str, zipfile.ZipInfo]
+"""The archive's entries, by their names in the rollout."""
+
+_CLUTTER = re.compile(r"/\Z|\A__MACOSX/|(\A|/)(\.DS_Store|\._[^/]*)\Z")
 _DIRECTORY_RECORD = b"PK\x01\x02"
 _MAX_DIRECTORY_BYTES = 256 * manifest.MAX_ENTRIES
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
@@ -41,30 +46,40 @@ def unpack(file: Path, staging: Path) -> tuple[Manifest, str]:
     try:
         with _Guarded(file) as raw, zipfile.ZipFile(raw) as archive:
             raw.opening = False
-            _check_directory(archive.infolist())
-            data = _read_manifest(archive)
+            files = _files(archive.infolist())
+            data = _read_manifest(archive, files)
             listed = _decode(data)
-            _check_listing(archive, listed)
+            _check_listing(files, listed)
             journals = sum(entry.bytes for entry in listed.entries if entry.path.startswith(JOURNAL))
             copying.require_space(staging, sum(entry.bytes for entry in listed.entries) + journals)
             for entry in sorted(listed.entries, key=lambda entry: entry.path):
                 path = staging / manifest.file_of(entry.path)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o600)
-                with path.open("ab") as target:
-                    _extract(archive, entry, target)
+                with archive.open(files[entry.path]) as source, path.open("ab") as target:
+                    _extract(entry, source, target)
     except _UNREADABLE as error:
         raise RefusedError(f"the file is not a whole ZIP archive ({error})") from error
     return listed, hashlib.sha256(data).hexdigest()
 
 
-def _check_directory(infos: list[zipfile.ZipInfo]) -> None:
+def _files(infos: list[zipfile.ZipInfo]) -> Files:
+    """Zipping by hand adds entries for folders, the Finder's own files, and often one folder around all."""
     if fault := manifest.past_limits([info.file_size for info in infos]):
         raise RefusedError(f"the archive is past a limit: {fault}")
     _refuse_repeats([info.filename for info in infos])
-    for info in infos:
-        if info.filename != manifest.MANIFEST:
-            manifest.file_of(info.filename)
+    files = {info.filename: info for info in infos if not _CLUTTER.search(info.filename)}
+    tops = (name.removesuffix(manifest.MANIFEST) for name in files if name.endswith(f"/{manifest.MANIFEST}"))
+    if (top := next(tops, "")) and all(name.startswith(top) for name in files):
+        files = {name.removeprefix(top): info for name, info in files.items()}
+    _check_entries(files)
+    return files
+
+
+def _check_entries(files: Files) -> None:
+    for name, info in files.items():
+        if name != manifest.MANIFEST:
+            manifest.file_of(name)
         # The other methods inflate without a bound on one step's output.
         if info.flag_bits & 1 or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise RefusedError(f"{info.filename} is encrypted, or compressed by another method than deflate")
@@ -78,11 +93,11 @@ def _refuse_repeats(names: list[str]) -> None:
             raise RefusedError(f"the archive has the entry {name[:200]!r} twice")
 
 
-def _read_manifest(archive: zipfile.ZipFile) -> bytearray:
-    if manifest.MANIFEST not in archive.namelist():
+def _read_manifest(archive: zipfile.ZipFile, files: Files) -> bytearray:
+    if manifest.MANIFEST not in files:
         raise RefusedError(f"the archive has no {manifest.MANIFEST}, so it is not a rollout")
     data = bytearray()
-    with archive.open(manifest.MANIFEST) as source:
+    with archive.open(files[manifest.MANIFEST]) as source:
         while block := source.read(copying.BLOCK):
             data += block
     return data
@@ -101,9 +116,9 @@ def _decode(data: bytearray) -> Manifest:
         raise RefusedError(f"{manifest.MANIFEST} is not valid ({error})") from error
 
 
-def _check_listing(archive: zipfile.ZipFile, listed: Manifest) -> None:
+def _check_listing(files: Files, listed: Manifest) -> None:
     _refuse_repeats([entry.path for entry in listed.entries])
-    present = {info.filename: info.file_size for info in archive.infolist()}
+    present = {name: info.file_size for name, info in files.items()}
     del present[manifest.MANIFEST]
     for entry in listed.entries:
         if present.pop(entry.path, None) != entry.bytes:
@@ -116,11 +131,10 @@ def _check_listing(archive: zipfile.ZipFile, listed: Manifest) -> None:
             raise RefusedError(f"a part of {file} is missing")
 
 
-def _extract(archive: zipfile.ZipFile, entry: Entry, target: BinaryIO) -> None:
+def _extract(entry: Entry, source: IO[bytes], target: IO[bytes]) -> None:
     digest = hashlib.sha256()
-    with archive.open(entry.path) as source:
-        while block := source.read(copying.BLOCK):
-            digest.update(block)
-            target.write(block)
+    while block := source.read(copying.BLOCK):
+        digest.update(block)
+        target.write(block)
     if digest.hexdigest() != entry.sha256:
         raise RefusedError(f"{entry.path} does not match its SHA-256 hash in the manifest")

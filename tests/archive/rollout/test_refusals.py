@@ -179,3 +179,16 @@ def test_refusals_stay_under_a_memory_cap(rollout, other, workspace):
         spoil(rollout)
         code, peak, stderr = measured("import", rollout, "--home", other.root, cwd=workspace)
         assert (code, cause in stderr, peak < 200, traces(other)) == (2, True, True, []), (stderr, peak)
+
+
+@pytest.mark.parametrize("top", ["", "./", "my run/"])
+async def test_a_rollout_that_was_unzipped_and_zipped_again_is_imported(
+    rollout, other, workspace, tmp_path, top
+):
+    with zipfile.ZipFile(rollout) as original, zipfile.ZipFile(tmp_path / "again.zip", "w") as again:
+        for name in (f"{top}snapshots/", f"{top}.DS_Store", f"__MACOSX/{top}._manifest.json"):
+            again.writestr(name, b"")
+        for name in original.namelist():
+            again.writestr(top + name, original.read(name))
+    await imported(other, tmp_path / "again.zip", workspace)
+    assert (len(list(other.sessions.iterdir())), verify(other)) == (1, [])
