@@ -1,6 +1,7 @@
 """What an agent may do to the backlog: shape the tasks below its own, and nothing else."""
 
 from cortexfs.backlog.board import Board
+from cortexfs.backlog.stranded import is_stranded
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.home.model import Model
 
@@ -24,6 +25,8 @@ def check(board: Board, caller: Caller | None, id: str | None, action: str) -> N
         raise CortexError(
             "Your task is completed when its thread ends well. To give it up, call thread_abort."
         )
+    if id and action == "complete" and is_stranded(board, id):
+        raise CortexError(f"A person set the work of task {id} aside, and only a person can merge it.")
     if caller.confined:
         _check_confined(board, caller, id, action)
 

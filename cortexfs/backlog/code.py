@@ -7,6 +7,7 @@ from functools import cached_property
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.branch import Branch, changed_files
 from cortexfs.backlog.projects import Project
+from cortexfs.backlog.stranded import is_stranded
 from cortexfs.backlog.task import Task
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.git import Git
@@ -124,7 +125,8 @@ class Code:
 
     def task_diff(self, board: Board, id: str) -> str:
         work = board.work_on(id)
-        if work.worktree and not (board[id].done and work.change) and self._workspaces.find(work.worktree):
+        delivered = not is_stranded(board, id) and board[id].done
+        if work.worktree and not (delivered and work.change) and self._workspaces.find(work.worktree):
             checkout = self._worktrees.open(work.worktree)
             tip = self._git.commit_of(self.ref) or self._git("rev-parse", "--verify", "HEAD")
             base = checkout.git("merge-base", tip, "HEAD")
@@ -166,4 +168,4 @@ class Code:
 
 
 def _unmerged(board: Board) -> list[str]:
-    return [task.id for task in board if (work := board.work_on(task.id)).worktree and not work.merged]
+    return [id for id, work in board.work.items() if work.worktree and not work.merged]

@@ -13,6 +13,7 @@ from cortexfs.backlog.code import Code
 from cortexfs.backlog.projects import Project, existing, projects
 from cortexfs.backlog.readiness import archivable
 from cortexfs.backlog.records import Binding
+from cortexfs.backlog.stranded import is_stranded, stranded
 from cortexfs.backlog.taskfile.syntax import TaskFileError
 from cortexfs.config.library import Config
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
@@ -77,7 +78,7 @@ class Desk:
         return self.project(name)
 
     def locate(self, id: str, name: str | None = None) -> Project:
-        """The project with this task, live or archived. An unreadable one matters only if none has it."""
+        """The project with this task, or with its work. An unreadable one matters only if none has it."""
         found, unreadable = [], []
         for project in self.projects(name):
             try:
@@ -85,7 +86,7 @@ class Desk:
             except CortexError as error:
                 unreadable.append(error)
                 continue
-            if id in board.tasks or (board.is_met(id) and id in project.archived()):
+            if id in board.tasks or is_stranded(board, id) or (board.is_met(id) and id in project.archived()):
                 found.append(project)
         if len(found) > 1:
             names = " and ".join(project.name for project in found)
@@ -165,6 +166,7 @@ class Desk:
         if old.workspace == workspace:
             return
         busy = [task.id for task in board if task.claimed_by or board.work_on(task.id).worktree]
+        busy += stranded(board)
         if old.workspace and busy:
             raise ConflictError(
                 f"Task {busy[0]} has work in {old.workspace.name}. If that folder has only moved, "

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from cortexfs.backlog.board import CLAIMANT, Board
 from cortexfs.backlog.code import Code
 from cortexfs.backlog.records import Delivery, Ended, Verdict
+from cortexfs.backlog.stranded import is_stranded, stand_in
 from cortexfs.backlog.task import stamp
 from cortexfs.errors import ConflictError, CortexError
 from cortexfs.workspaces.branches import MergeConflictError
@@ -38,7 +39,9 @@ def complete(board: Board, id: str, code: Code, note: str | None = None) -> bool
 
 
 def complete_by_hand(board: Board, id: str, code: Code, note: str | None) -> None:
-    if board.work_on(id).claim:
+    if is_stranded(board, id):
+        _merge_stranded(board, id, code, note)
+    elif board.work_on(id).claim:
         # Its agent is in the middle of an edit, so its work stays on its own branch.
         board.record(id, change=None)
         _mark_done(board, id, note)
@@ -46,17 +49,52 @@ def complete_by_hand(board: Board, id: str, code: Code, note: str | None) -> Non
         complete(board, id, code, note)
 
 
+def _merge_stranded(board: Board, id: str, code: Code, note: str | None) -> None:
+    """A conflict goes to the person, who has taken the task away from its agent."""
+    _require_stopped(board, id)
+    if id not in board.tasks:
+        board.add(stand_in(id))
+    code.commit(board, id)
+    try:
+        code.merge(board, id)
+    except MergeConflictError as conflict:
+        ref = board.work_on(id).worktree
+        assert ref
+        assert ref.worktree
+        raise ConflictError(
+            f"{conflict} To resolve it yourself: `task land`, then `git merge {ref.worktree.branch}` in "
+            f"your checkout, and once that is committed, `task discard {id}`."
+        ) from conflict
+    if board[id].done:
+        board.tell("Merge the work of", id)
+    else:
+        _mark_done(board, id, note)
+
+
+def _require_stopped(board: Board, id: str) -> None:
+    if board.work_on(id).unsettled:
+        raise ConflictError(
+            f"The thread of task {id} has not been stopped yet. A running server does that in a moment, "
+            "and otherwise `cortexfs task run`. Then try again."
+        )
+
+
 def discard(board: Board, id: str, code: Code) -> str:
     """Drop a task's unmerged work. Returns the commit that held it."""
     work = board.work_on(id)
-    if work.claim:
+    if id not in board.tasks:
+        _require_stopped(board, id)
+    elif work.claim:
         raise ConflictError(f"Task {id} is running. Block it first.")
     if work.merged or not work.worktree:
         raise ConflictError(
             f"Task {id} has no unmerged work. Without an id, `task discard` drops what is merged."
         )
     tip = code.drop(work.worktree)
-    board.record(id, worktree=None, change=None, conflicts=0)
+    board.record(id, worktree=None, change=None, conflicts=0, claim=None, claimed_at=None)
+    if id not in board.tasks:
+        board.story.append(f"Discard the work of {board.project}/{id}, whose row was deleted")
+        return tip
     board.tell("Discard the work of", id)
     if board[id].live or (board[id].done and board.awaits_verdict(board[id])):
         reopen(board, id, "")
@@ -143,6 +181,8 @@ def judge(board: Board, id: str, verdict: Verdict, note: str, code: Code) -> str
         return f"Task {id} conflicts with work accepted earlier, so it was not accepted. It {outcome}."
     board.deliver(task, judged)
     board.tell("Accept", id, note)
+    if is_stranded(board, id):
+        return f"Task {id} is accepted, but its work is not merged: it was marked done by hand."
     if task.done:
         return f"Task {id} is accepted.{_share(board, task.parent, code)}"
     return f"Task {id} stays blocked, by your decision. Tasks that depend on it still cannot start."

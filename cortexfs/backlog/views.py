@@ -7,6 +7,7 @@ import msgspec
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
+from cortexfs.backlog.stranded import advice, is_stranded, stand_in, stranded
 from cortexfs.backlog.task import Task
 from cortexfs.home.git import PLAIN_DIFF, Git
 from cortexfs.home.model import Shape
@@ -39,13 +40,34 @@ def view(board: Board, task: Task) -> TaskView:
     }
 
 
+def listing(project: Project, *, finished: bool) -> list[TaskView]:
+    """The last added first. A task whose work is stranded is listed whatever became of its row."""
+    board = project.read()
+    strays = {id: _stranded(project, board, id) for id in stranded(board)}
+    tasks = reversed(((project.archived() if finished else {}) | board.tasks).values())
+    rows = (view(board, task) for task in tasks if task.id not in strays and (finished or not task.done))
+    return [*strays.values(), *rows]
+
+
+def _stranded(project: Project, board: Board, id: str) -> TaskView:
+    return view(board, board.tasks.get(id) or stand_in(id)) | {
+        "state": "done" if id in board.tasks else "deleted",
+        "reason": advice(project.home, board, id),
+        "stranded": True,
+    }
+
+
 def details(project: Project, board: Board, id: str) -> TaskView:
-    task, work = board.tasks.get(id) or project.archived()[id], board.work_on(id)
+    work = board.work_on(id)
+    if is_stranded(board, id):
+        shown = _stranded(project, board, id)
+    else:
+        shown = view(board, board.tasks.get(id) or project.archived()[id])
     worktree = work.worktree.worktree if work.worktree else None
     artifact = manager_folder(project.home, project.name, id) / "artifact.md"
-    return view(board, task) | {
+    return shown | {
         "children": [child.id for child in board.children(id)],
-        "result": (work.ended.note if work.ended and task.blocked_by else work.result) or None,
+        "result": (work.ended.note if work.ended and shown["blocked-by"] else work.result) or None,
         "sessions": work.sessions,
         "branch": worktree.branch if worktree else None,
         "worktree": str(project.home.worktrees / worktree.name) if worktree else None,

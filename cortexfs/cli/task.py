@@ -139,6 +139,9 @@ def list_tasks(cli: Invocation, project: str | None, everything: bool) -> None:
 def _echo_table(views: list[TaskView]) -> None:
     keys = ("id", "project", "state", "priority", "template", "text")
     table(keys, ([view[key] for key in keys] for view in views), empty="No tasks. `task add` adds one.")
+    for view in views:
+        if view.get("stranded"):
+            note(f"Task {view['id']}: {view['reason']}")
 
 
 @task.command()

@@ -78,6 +78,7 @@ def run(cli: Invocation, project: str | None, take_over: bool) -> None:
 @invoked
 def diff(cli: Invocation, id: str | None, project: str | None) -> None:
     """Show what a task changed, or all that `land` would bring in."""
+    from cortexfs.record.secrets import MASK
     from cortexfs.runtime.api import projects as api
 
     def as_text(patch: api.Patch) -> None:
@@ -87,6 +88,8 @@ def diff(cli: Invocation, id: str | None, project: str | None) -> None:
             echo(patch.diff.removesuffix("\n"))
         else:
             click.echo(patch.diff.encode(), nl=False)
+        if MASK in patch.diff:
+            note(f"{MASK} hides a secret here only. The files hold its real value, and landing keeps it.")
 
     cli.show(cli.call(api.project_diff, api.Changes(project, id)), as_text)
 

@@ -199,3 +199,41 @@ def test_a_task_with_no_template_is_woken_after_its_wait(tasks, home, model_serv
     tasks("run")
     assert tasks.all()[id]["state"] == "done"
     assert "The part is made." in model_server.requests[-1].prompt
+
+
+def test_accepting_a_child_that_was_completed_in_mid_edit_says_that_nothing_was_merged(
+    tasks, workspace, model_server
+):
+    repository(workspace)
+    told = []
+
+    def completed_by_hand(request):
+        id = next(id for id, task in tasks.all().items() if task["text"] == "job:a")
+        tasks.cli("task", "complete", id)
+        return "Done."
+
+    def finish(request):
+        told.append(request.tool_results[-1])
+        return "Done."
+
+    child = in_turn(worker, completed_by_hand)
+    manager = in_turn(add("a"), checkpoint("Planned."), WAIT, verdict("a"), finish)
+    model_server.respond(by_job(top=manager, a=child))
+    tasks.add("job:top", template="manager")
+    tasks("run")
+    assert "not merged" in told[0]
+    assert [(task["text"], task["stranded"]) for task in tasks.json("list")] == [("job:a", True)]
+
+
+def test_a_manager_below_a_manager_is_judged_like_any_child(tasks, workspace, model_server):
+    repository(workspace)
+    own_edit = Call("Bash", {"command": "cat a.txt > mid.txt"})
+    mid = in_turn(add("a"), checkpoint("Planned."), WAIT, verdict("a"), "Done.", own_edit, "Done.")
+    top = in_turn(
+        *(add("mid", template="manager"), checkpoint("Planned."), WAIT),
+        *(verdict("mid", "rejected", "Copy it."), checkpoint("Rejected."), WAIT, verdict("mid"), "Done."),
+    )
+    model_server.respond(by_job(top=top, mid=mid))
+    tasks.add("job:top", template="manager")
+    tasks("run")
+    assert (tasks.json("list"), git(workspace, "show", "cortex/app:mid.txt")) == ([], "a")

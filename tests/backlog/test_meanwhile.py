@@ -1,6 +1,7 @@
 """A person goes on working, in Git and in `TASKS.yaml`, between and during tasks."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -169,10 +170,58 @@ def test_a_task_that_is_changed_while_it_runs_is_not_done_by_the_old_words(tasks
     assert "a.txt" in tasks("diff").stdout
 
 
-def test_a_signal_that_ends_git_as_it_commits_blocks_no_task(tasks, workspace, tmp_path):
+def test_ctrl_c_while_git_commits_blocks_no_task(tasks, workspace, tmp_path):
     commit(workspace, {".gitattributes": "a.txt filter=signal\n"})
     once = tmp_path / "once"
-    git(workspace, "config", "filter.signal.clean", f"mkdir '{once}' && kill -TERM $PPID; cat")
-    finish(tasks, "a")
+    ctrl_c = "kill -INT -$(($(ps -o ppid= -p $PPID)))"
+    git(workspace, "config", "filter.signal.clean", f"mkdir '{once}' && {ctrl_c}; cat")
+    tasks.add("job:a")
+    tasks.cli("task", "run", code=None, start_new_session=True)
+    assert tasks.states() == {"job:a": "done"}
     assert once.exists()
     assert git(workspace, "show", "cortex/app:a.txt") == "a"
+
+
+def test_a_diff_masks_known_secrets(tasks, blocked, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-0123456789abcdef")
+    Path(tasks.json("show", blocked)["worktree"], "draft").write_text(f"key = {key}\n")
+    own = tasks("diff", blocked)
+    tasks("complete", blocked)
+    for shown in (own, tasks("diff")):
+        assert "+key = [masked secret]" in shown.stdout
+        assert "real value" in shown.stderr
+
+
+@pytest.fixture(params=["deleted", "done"])
+def stranded(request, tasks, blocked):
+    revision = tasks.file.read_text().partition("\n")[0]
+    row = f"{{id: '{blocked}', text: 'job:a', status: done}}" * (request.param == "done")
+    tasks.write(f"{revision}\ntasks: [{row}]\n")
+    return blocked
+
+
+def test_work_that_a_hand_edit_strands_is_named_and_can_be_merged(tasks, stranded, workspace):
+    worktree = tasks.json("show", stranded)["worktree"]
+    for told in (tasks("list").output, tasks("lint").output):
+        assert worktree in told
+        assert f"task complete {stranded} --project app" in told
+        assert f"task discard {stranded} --project app" in told
+    assert "+draft" in tasks("diff", stranded).stdout
+    tasks("complete", stranded)
+    tasks("land")
+    assert (workspace / "draft").exists()
+    assert (tasks.json("list"), tasks.json("lint")) == ([], [])
+
+
+def test_stranded_work_can_be_discarded(tasks, stranded, workspace):
+    tasks("discard", stranded)
+    assert (tasks.json("list"), tasks.json("lint")) == ([], [])
+    assert not git(workspace, "branch", "--list", "cortex-work/*")
+
+
+def test_stranded_work_that_conflicts_stays_where_it_is(tasks, stranded, model_server):
+    model_server.script(shell("echo other > draft"), "Done.")
+    finish(tasks, "b")
+    before = tasks.file.read_text()
+    assert "git merge cortex-work/" in tasks.cli("task", "complete", stranded, code=2).stderr
+    assert (tasks.file.read_text(), len(tasks.json("lint"))) == (before, 1)

@@ -14,6 +14,7 @@ from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatch.dispatcher import Hold
 from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import faults, ready
+from cortexfs.backlog.stranded import advice, stranded
 from cortexfs.backlog.views import TaskView, view
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Model, Shape
@@ -21,6 +22,7 @@ from cortexfs.home.paths import Home
 from cortexfs.reports.morning import Report, make_report
 from cortexfs.runtime.operations import direct, owned
 from cortexfs.runtime.orders import absolute
+from cortexfs.runtime.secrets import known_secrets
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -79,9 +81,11 @@ def lint_tasks(home: Home, request: InProject) -> list[Fault]:
     desk, found = Desk.open(home), []
     for project in desk.projects(request.project):
         try:
-            errors = faults(project.read(), desk.knows_template)
+            board = project.read()
+            errors = faults(board, desk.knows_template)
             found += [Fault(project.name, id, "error", message) for id, message in errors]
             found += [Fault(project.name, None, "warning", text) for _, text in project.warnings()]
+            found += [Fault(project.name, id, "warning", advice(home, board, id)) for id in stranded(board)]
         except CortexError as error:
             found.append(Fault(project.name, None, "error", str(error)))
     strays = ((name, text) for name, text in overlooked(home) if request.project in (None, name))
@@ -94,9 +98,11 @@ def project_diff(home: Home, request: Changes) -> Patch:
     desk = Desk.open(home)
     if request.task:
         project = desk.locate(request.task, request.project)
-        return Patch(project.name, desk.code(project).task_diff(project.read(), request.task))
-    project = desk.only_project(request.project)
-    return Patch(project.name, desk.code(project).diff())
+        patch = desk.code(project).task_diff(project.read(), request.task)
+    else:
+        project = desk.only_project(request.project)
+        patch = desk.code(project).diff()
+    return Patch(project.name, known_secrets(desk.config).mask(patch))
 
 
 @direct("POST", "/v1/projects/land")

@@ -94,12 +94,8 @@ class Tree(Shape, frozen=True):
 @direct("GET", "/v1/tasks")
 def list_tasks(home: Home, request: Selection) -> list[TaskView]:
     """Unfinished tasks, the last added first. With `all`, finished and archived ones too."""
-    rows = []
-    for project in Desk.open(home).projects(request.project):
-        board = project.read()
-        tasks = (project.archived() if request.all else {}) | board.tasks
-        rows += [views.view(board, task) for task in reversed(tasks.values()) if request.all or not task.done]
-    return rows
+    projects = Desk.open(home).projects(request.project)
+    return [row for project in projects for row in views.listing(project, finished=request.all)]
 
 
 @direct("GET", "/v1/task-trees")
