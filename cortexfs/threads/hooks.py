@@ -13,6 +13,7 @@ from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.home.model import to_json
 from cortexfs.record.events import Event
+from cortexfs.record.secrets import Secrets
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import read_artifact
 from cortexfs.threads.job import Job
@@ -43,12 +44,14 @@ async def fire(job: Job, phase: ev.Phase, extra: Sequence[Hooks]) -> None:
             await _run_agent(job, record, record.returned.instruction)
 
 
-def read_instruction(finished: Finished, hook: Hook) -> ev.Instruction | str | None:
-    """What the hook asks for, or as text what went wrong."""
+def read_instruction(finished: Finished, hook: Hook, secrets: Secrets) -> ev.Instruction | str | None:
+    """What the hook asks for, or as text what went wrong. Output is masked before it is cut."""
     if finished.timed_out:
         return f"It was stopped after {hook.timeout} ms."
     if finished.code:
-        return f"It exited with code {finished.code}. {finished.stderr[-_SHOWN_OUTPUT:]}".strip()
+        return (
+            f"It exited with code {finished.code}. {secrets.mask(finished.stderr)[-_SHOWN_OUTPUT:]}".strip()
+        )
     if not (printed := finished.stdout.lstrip("\ufeff").strip()):
         return None
     try:
@@ -56,7 +59,7 @@ def read_instruction(finished: Finished, hook: Hook) -> ev.Instruction | str | N
         given = {key: value for key, value in written.items() if value is not None}
         instruction = msgspec.convert(given, ev.Instruction)
     except (msgspec.DecodeError, RecursionError) as error:
-        return f"Its output is not a JSON instruction ({error}): {printed[:_SHOWN_OUTPUT]}"
+        return f"Its output is not a JSON instruction ({error}): {secrets.mask(printed)[:_SHOWN_OUTPUT]}"
     if not (instruction.insert_agent or instruction.target_agent):
         unaddressed = instruction.prompt and "insertAgent" not in written
         return "It gave a `prompt`, but neither `insertAgent` nor `targetAgent`." if unaddressed else None
@@ -85,7 +88,7 @@ async def _run_command(job: Job, phase: ev.Phase, hook: Hook) -> ev.Instruction 
         )
     except CortexError as error:
         return str(error)
-    return read_instruction(finished, hook)
+    return read_instruction(finished, hook, job.tree.secrets)
 
 
 def _context(job: Job, phase: ev.Phase) -> dict[str, object]:

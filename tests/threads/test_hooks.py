@@ -110,3 +110,16 @@ def test_a_hook_may_be_any_shell_text_and_its_agent_knows_the_time(team):
     [warning] = team.status(team.run())["warnings"]
     assert "neither `insertAgent` nor `targetAgent`" in warning
     assert [request.system[:17] for request in team.heard["worker"]] == ["<worker> It is 20"] * 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["printf %s%01980d $MAIL_TOKEN 0 >&2; exit 1", "printf x%01979d%s 0 $MAIL_TOKEN"],
+)
+def test_shortening_a_hooks_output_leaves_no_part_of_a_secret(team, monkeypatch, command):
+    secret = "x7Kq92LmZp04RtVb81NcYwAe5u"
+    monkeypatch.setenv("MAIL_TOKEN", secret)
+    team.agent("worker", "draft")
+    team.template(["worker"], hooks={"onStart": {"command": command}})
+    [warning] = team.status(team.run())["warnings"]
+    assert secret[6:20] not in warning
