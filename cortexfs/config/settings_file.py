@@ -1,7 +1,8 @@
 """Settings from their layers: built-in values, the two files and the environment."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -22,6 +23,14 @@ from cortexfs.home.paths import Home
 
 EXPERIMENT = "experiment"
 ROLES = ("compaction",)
+TOOLS = (
+    *("Read", "Write", "Edit", "Glob", "Grep", "Bash", "BashOutput", "KillShell", "WebFetch", "Skill"),
+    *("TodoWrite", "AskUserQuestion", "search_tools", "expand_tools", "structured_task_result"),
+    *("task", "task_output", "task_list", "task_cancel", "dagread", "dagwrite", "dagpatch"),
+    *("thread_abort", "thread_split", "thread_wait", "thread_start"),
+    *("backlog_add", "backlog_tree", "backlog_update", "backlog_verdict"),
+)
+_MCP_TOOL = r"mcp__[\w-]+__[\w-]+"
 
 
 class Variable(msgspec.Struct, frozen=True):
@@ -52,9 +61,11 @@ class Layered(msgspec.Struct, frozen=True):
 def load_settings(reading: Reading, environment: Mapping[str, str], resources: Json | None = None) -> Layered:
     """`resources` is the `runtime` of the experiment that this process was started for."""
     documents = reading.layers(SETTINGS)
+    written = []
     for document in documents:
         # A misspelt "permissions" or "dailyBudgetUsd" must not pass as a mere warning.
-        _check_file(document, document.decode(Settings, "refuse_typos"))
+        written.append(document.decode(Settings, "refuse_typos"))
+        _check_file(document, written[-1])
         warn_of_secrets(document)
     layers = {
         **_from_environment(environment, winning=False),
@@ -70,6 +81,8 @@ def load_settings(reading: Reading, environment: Mapping[str, str], resources: J
             reading.problems.append(
                 Problem("error", "the experiment", message, field=field_name(("runtime", *path)))
             )
+    for document, own in zip(documents, written, strict=True):
+        _warn_of_unknown_tools(document, own.cortex.primary_only_tools, layered.settings)
     reading.stop_on_errors()
     return layered
 
@@ -120,6 +133,15 @@ def _check_file(document: Document, written: Settings) -> None:
             document.report(("workspaces", key), message, "warning")
     for path, message in mistakes:
         document.report(path, message)
+
+
+def _warn_of_unknown_tools(document: Document, names: Sequence[str], settings: Settings) -> None:
+    """Such an entry leaves subagents with the tool that it was to take from them."""
+    known = (*TOOLS, *settings.mcp_servers, *Settings().tool_exposure.deferred)
+    for index, name in enumerate(names):
+        if name not in known and not re.fullmatch(_MCP_TOOL, name):
+            message = f'"{name}" is no tool or MCP server, so it removes nothing{suggestion(name, known)}'
+            document.report(("cortex", "primaryOnlyTools", index), message, "warning")
 
 
 def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:
