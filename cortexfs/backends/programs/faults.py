@@ -9,6 +9,7 @@ from cortexfs.errors import CortexError, LimitReachedError, ModelUnavailableErro
 from cortexfs.providers.faults import Fault, stream_fault
 
 CUT_SHORT = Fault("rejected", "the reply was cut off at the output limit")
+LEFT_UNFINISHED = Fault("rejected", "the reply was cut off, and the model did not finish it")
 
 
 def reported_fault(message: object, status: int | None, limit_ends: float | None = None) -> Fault:

@@ -44,6 +44,7 @@ def since(earlier: Spend, total: Spend) -> Spend:
 class _Report:
     spend: Spend
     events: tuple[Event, ...] = ()
+    status: Status = "ok"
 
 
 class Meter:
@@ -73,11 +74,15 @@ class Meter:
         self._open = self._attempt(guess_cost(rates, guess_tokens(prompt_length)))
         self._log.tree.commit(self._open)
 
-    def add(self, spend: Spend, *alongside: Event) -> None:
+    def add(self, spend: Spend, *alongside: Event, status: Status = "ok") -> None:
         """Take the report of one call, or of several."""
-        self._reports.append(_Report(spend, alongside))
+        self._reports.append(_Report(spend, alongside, status))
         if self._open:
             self._commit_reports(keep=1)
+
+    def broke_off(self) -> None:
+        """A call failed once the model had begun to answer, and the program does not say what it used."""
+        self.add(Spend(), status="failed")
 
     def reach(self, handle: str, total: Spend) -> None:
         """Take a total that runs across all the turns of the program's session `handle`."""
@@ -104,7 +109,7 @@ class Meter:
     def _commit_reports(self, keep: int) -> None:
         while len(self._reports) > keep:
             report, attempt = self._reports.pop(0), self._attempt(None)
-            self._log.tree.commit(attempt, self._finish(attempt, "ok", report.spend), *report.events)
+            self._log.tree.commit(attempt, self._finish(attempt, report.status, report.spend), *report.events)
 
     def _attempt(self, guess: Decimal | None) -> AttemptStarted:
         log, profile = self._log, self._profile

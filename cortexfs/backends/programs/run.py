@@ -8,7 +8,7 @@ from cortexfs.backends.programs.background import TurnOver
 from cortexfs.backends.programs.drivers.base import Driver, Steerable
 from cortexfs.backends.programs.drivers.channel import Channel
 from cortexfs.backends.programs.events import ProgramLinked, ProgramStarted
-from cortexfs.backends.programs.faults import error_for
+from cortexfs.backends.programs.faults import LEFT_UNFINISHED, error_for
 from cortexfs.backends.programs.meter import Status
 from cortexfs.backends.programs.prompt import catch_up, prompt_of
 from cortexfs.backends.programs.recorder import direct_variables
@@ -112,7 +112,8 @@ class ProgramRun:
         self._talk = asyncio.create_task(self._driver.converse(prompt))
         try:
             await self._unless_halted(self._talk, None)
-            if fault := self._supervisor.explain(self._talk.result()):
+            unfinished = LEFT_UNFINISHED if self._driver.draft.is_cut_off else None
+            if fault := self._supervisor.explain(self._talk.result()) or unfinished:
                 raise error_for(self._turn.profile, fault)
         except (TurnOver, *self._supervisor.MODEL_ERRORS):
             if not self._turn.is_over():

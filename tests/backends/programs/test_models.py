@@ -108,3 +108,13 @@ def test_use_past_a_subscriptions_allowance_is_billed_money(cortexfs, overage, b
     )
 
     assert cortexfs.events("send", "Hello.")[-1]["accounting"]["usd"]["total"] == billed
+
+
+@pytest.mark.parametrize(("model", "is_signed"), [("gemini-3-pro", True), ("unlisted", False)])
+def test_pi_signs_the_calls_that_it_sends_back_to_gemini(programs, cortexfs, model_server, model, is_signed):
+    cortexfs.use_profile(programs["pi"].profile(model_server, model=model))
+    model_server.script(programs["pi"].shell("true"), "Done.")
+    cortexfs("send", "Hello.")
+
+    [call] = model_server.requests[1].json["messages"][-2]["tool_calls"]
+    assert ("thought_signature" in json.dumps(call)) == is_signed

@@ -52,6 +52,8 @@ class Codex(RpcDriver):
         self._turn_id: str | None = None
         self._patches: dict[str, list[Json]] = {}
         self._limit_ends: float | None = None
+        self._answering = False
+        """The model has begun an answer whose usage has not been reported."""
 
     def launch(self) -> Launch:
         settings = [
@@ -125,9 +127,16 @@ class Codex(RpcDriver):
                 self.turn.log.stream(text)
             case "item/started", {"item": {"type": "fileChange", "id": id, "changes": changes}}:
                 self._patches[id] = changes
+            case "item/started", {"item": {"type": "agentMessage" | "reasoning"}}:
+                self._answering = True
+            case "error", _ if self._answering:
+                self._answering = False
+                self.draft.cut_off(continued=False)
+                self.setup.meter.broke_off()
             case "item/completed", {"item": item}:
                 await self._take_item(item)
             case "thread/tokenUsage/updated", {"tokenUsage": {"total": total}} if self._turn_id:
+                self._answering = False
                 self.setup.meter.reach(params["threadId"], _spend(total))
             case "account/rateLimits/updated", {"rateLimits": limits}:
                 windows = filter(None, [limits.get("primary"), limits.get("secondary")])

@@ -19,6 +19,8 @@ from cortexfs.record.ids import new_id
 from cortexfs.tools.base import Access, ToolResult
 
 _OURS = f"mcp__{SERVER}__"
+_CUT_OFF = (None, "max_tokens")
+"""Stop reasons. A stream that breaks gives none."""
 
 
 class Claude(Driver):
@@ -27,6 +29,7 @@ class Claude(Driver):
         self._result: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._pending: dict[str, Json] = {}
         self._limit_ends: float | None = None
+        self._stop_reason: str | None = None
 
     @staticmethod
     def native(turn: Turn) -> Collection[str]:
@@ -75,8 +78,8 @@ class Claude(Driver):
 
     async def hear(self, message: Json) -> None:
         match message:
-            case {"type": "stream_event", "event": {"delta": {"type": "text_delta", "text": text}}}:
-                self.turn.log.stream(text)
+            case {"type": "stream_event", "event": event}:
+                self._take_event(event)
             case {"type": "assistant", "message": {"content": blocks} as reply} if "error" not in message:
                 forked = message.get("parent_tool_use_id")  # What a forked skill says is not the reply.
                 self._take_blocks(
@@ -84,6 +87,8 @@ class Claude(Driver):
                 )
             case {"type": "user", "message": {"content": [*blocks]}}:
                 await self._take_results(blocks)
+                if message.get("isSynthetic") and self._stop_reason in _CUT_OFF:
+                    self.draft.cut_off(continued=True)  # It asks the model to go on from where it stopped.
             case {"type": "control_request", "request_id": id, "request": request}:
                 self.setup.background.spawn(self._respond(id, request))
             case {"type": "control_response", "response": response}:
@@ -97,6 +102,13 @@ class Claude(Driver):
             case {"type": "result"} if not self._result.done():
                 self._result.set_result(message)
                 self.channel.answered("open", message)
+
+    def _take_event(self, event: Json) -> None:
+        match event:
+            case {"delta": {"type": "text_delta", "text": text}}:
+                self.turn.log.stream(text)
+            case {"message": {"stop_reason": reason}} | {"delta": {"stop_reason": reason}}:
+                self._stop_reason = reason
 
     def _take_init(self, init: Json) -> None:
         self.handle = init.get("session_id")

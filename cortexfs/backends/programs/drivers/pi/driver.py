@@ -31,8 +31,10 @@ from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.backends.support import wire_of
 from cortexfs.errors import ModelUnavailableError
 from cortexfs.providers.chat.request import output_limit_field
+from cortexfs.providers.chat.request import reply as chat_reply
 from cortexfs.providers.faults import Fault
 from cortexfs.record.attempts import Tokens
+from cortexfs.record.messages import AssistantMessage, ToolCall
 from cortexfs.tools.base import Access, ToolResult
 from cortexfs.tools.standard.shell import BASH
 
@@ -127,11 +129,13 @@ class Pi(Driver):
                 self._settled.set_result(None)
 
     def _take_reply(self, reply: Json) -> None:
-        self._charge(reply.get("usage") or {})
-        stop = reply.get("stopReason")
+        usage, stop = reply.get("usage") or {}, reply.get("stopReason")
+        self._charge(usage)
         self._fault = None
         if stop in ("error", "aborted"):
             self._fault = worded_fault(reply.get("errorMessage") or stop)
+            if reply.get("content") and not usage.get("totalTokens"):
+                self.setup.meter.broke_off()
             return
         if stop == "length":
             self._fault = CUT_SHORT
@@ -223,8 +227,15 @@ class Pi(Driver):
             "provider": {"baseUrl": url, "apiKey": recorder.token, "api": _APIS[wire]},
             "host": urlsplit(self.profile.base_url or "").hostname,
             "assumed": assumed,
+            "signature": _stand_in_signature(model) if wire == "openai-chat" else None,
             "chosen": {name: value for name, value in chosen.items() if value},
         }
+
+
+def _stand_in_signature(model: str) -> object:
+    """What our own loop sends this model with a call that has no signature. PI keeps none of Gemini's."""
+    [item] = chat_reply(AssistantMessage((ToolCall("", "", "{}"),)), model)
+    return item["tool_calls"][0].get("extra_content")
 
 
 def _message(prompt: Prompt) -> Json:

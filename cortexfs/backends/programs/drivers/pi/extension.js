@@ -32,9 +32,19 @@ function recordedModel() {
   return { ...model, ...setup.chosen };
 }
 
+// Gemini 3 refuses a request in which the first call of a reply has no signature.
+function signed(message) {
+  if (!message.tool_calls?.length || message.reasoning_details) return message;
+  const [first, ...others] = message.tool_calls;
+  return { ...message, tool_calls: [{ extra_content: setup.signature, ...first }, ...others] };
+}
+
 export default function (pi) {
   if (setup.provider) pi.registerProvider(setup.name, { ...setup.provider, models: [recordedModel()] });
   if (setup.server) pi.registerMcpServer(setup.name, setup.server);
+  if (setup.signature) {
+    pi.on("before_provider_request", ({ payload }) => ({ ...payload, messages: payload.messages.map(signed) }));
+  }
 
   pi.registerTool({
     ...setup.shell,
