@@ -10,6 +10,7 @@ from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.findings import Findings, read_findings
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import State, faults, standing
+from cortexfs.backlog.stranded import advice, stranded
 from cortexfs.backlog.task import Task
 from cortexfs.errors import CortexError, DamageError, NotFoundError
 from cortexfs.home.lock import read_owner
@@ -66,6 +67,7 @@ def _project(desk: Desk, project: Project, since: datetime) -> ProjectReport:
     except CortexError as error:
         return ProjectReport(project.name, project.branch, [], [], 0, [str(error)], ["cortexfs task lint"])
     problems = [f"Task {id}: {fault}." for id, fault in faults(board, desk.knows_template)]
+    problems += [f"Task {id}: {advice(desk.home, board, id)}" for id in stranded(board)]
     try:
         files = desk.code(project).unlanded_files()
     except CortexError as error:

@@ -202,7 +202,7 @@ def stranded(request, tasks, blocked):
 
 def test_work_that_a_hand_edit_strands_is_named_and_can_be_merged(tasks, stranded, workspace):
     worktree = tasks.json("show", stranded)["worktree"]
-    for told in (tasks("list").output, tasks("lint").output):
+    for told in (tasks("list").output, tasks("lint").output, tasks.cli("report").stdout):
         assert worktree in told
         assert f"task complete {stranded} --project app" in told
         assert f"task discard {stranded} --project app" in told
