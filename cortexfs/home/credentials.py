@@ -10,9 +10,11 @@ MIN_PHRASE_LENGTH = 20
 """So are plain words that are shorter than this."""
 
 _NAME = r"(?i)(key|key_base|token|secret|pass(word|wd|phrase)|authorization|credential|(^|_)pat)s?$"
-_CREDENTIAL_KEY = (
-    r"(?i)(api|access|auth|secret|private|master|admin|encryption|signing|licen[cs]e)[-_]?keys?$"
+_LABEL_NAME = (
+    r"(?i)(^|[-_])(cache|restore|sort|order|group|partition|shard|routing|primary|foreign|index|lookup"
+    r"|object|project|issue|idempotency|hot|prefix|leader)[-_]?keys?$"
 )
+"""Keys that name something and unlock nothing. Under any other name, words may be a passphrase."""
 _KEY_LINE = r"(?m)^[\w+/=]{32,}(?=\r?$)"
 _WORD = r"([a-z]{2,15}|[A-Z]{2,15}|[a-z]{0,15}([A-Z][a-z]{2,15})+)\d{0,4}"
 _UNSPEAKABLE = r"(?i)[b-df-hj-np-tv-xz]{5}|[jqxz].*[jqxz]"
@@ -30,8 +32,8 @@ def is_secret(name: str, value: str) -> bool:
     # A key too can begin with a slash.
     if value.startswith("~/") or (value.startswith("/") and os.path.exists(value)):
         return False
-    is_any_key = name.lower().endswith(("key", "keys")) and not re.search(_CREDENTIAL_KEY, name)
-    return not ((is_any_key and could_be_prose(value)) or ("/" in value and _is_words(value)))
+    is_label = re.search(_LABEL_NAME, name) and could_be_prose(value)
+    return not (is_label or ("/" in value and _is_words(value)))
 
 
 def could_be_prose(value: str) -> bool:
