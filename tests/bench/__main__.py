@@ -47,31 +47,28 @@ def versions(python):
     return ", ".join(line for line in listed if line.partition("==")[0] in PEER_PACKAGES)
 
 
-def compare(name, ours, peers, rounds, url):
-    # Not the system's temporary folder: it may be held in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(dir=FOLDER) as temporary:
-        scratch = Path(temporary)
-        # A repository of its own, so that the checkout around it is not taken for the project.
-        subprocess.run(["git", "init", "--quiet", scratch], check=True)
-        variables = {
-            "PATH": os.environ["PATH"],
-            "HOME": temporary,
-            "LANG": "C.UTF-8",
-            "BENCH_KEY": "bench-" * 8,
+def compare(name, ours, peers, rounds, url, scratch):
+    # A repository of its own, so that the checkout around it is not taken for the project.
+    subprocess.run(["git", "init", "--quiet", scratch], check=True)
+    variables = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(scratch),
+        "LANG": "C.UTF-8",
+        "BENCH_KEY": "bench-" * 8,
+    }
+    contenders = [Cortexfs(ours / "cortexfs", variables), *peers]
+
+    def next_jobs():
+        if name != "help":
+            return {each.name: each.job(WORKLOADS[name], url, scratch) for each in contenders}
+        return {
+            "cortexfs": Job([ours / "cortexfs", "--help"], scratch, scratch),
+            "import click": Job([ours / "python", "-c", "import click"], scratch, scratch),
         }
-        contenders = [Cortexfs(ours / "cortexfs", variables), *peers]
 
-        def next_jobs():
-            if name != "help":
-                return {each.name: each.job(WORKLOADS[name], url, scratch) for each in contenders}
-            return {
-                "cortexfs": Job([ours / "cortexfs", "--help"], scratch, scratch),
-                "import click": Job([ours / "python", "-c", "import click"], scratch, scratch),
-            }
-
-        title, rounds = ("--help", rounds * 5) if name == "help" else (WORKLOADS[name].title, rounds)
-        # A child's peak memory starts from ours, which is more than --help ever reaches.
-        report(title, race(next_jobs, rounds, url, variables), sizes=name != "help")
+    title, rounds = ("--help", rounds * 5) if name == "help" else (WORKLOADS[name].title, rounds)
+    # A child's peak memory starts from ours, which is more than --help ever reaches.
+    report(title, race(next_jobs, rounds, url, variables), sizes=name != "help")
 
 
 def main():
@@ -86,9 +83,11 @@ def main():
     peers = [Peer(name, program, theirs / "python") for name, program in PEERS.items()]
     print(f"Python {platform.python_version()}, {platform.system()}, {os.cpu_count()} cores")
     print(versions(theirs / "python"))
-    with model_server(ours / "python") as url:
+    # Not the system's temporary folder: it may be held in memory, where a sync costs nothing. And nothing is
+    # deleted before the end, since ext4 without a journal then makes new files slowly for minutes.
+    with model_server(ours / "python") as url, tempfile.TemporaryDirectory(dir=FOLDER) as temporary:
         for name in options.workloads or names:
-            compare(name, ours, peers, options.rounds, url)
+            compare(name, ours, peers, options.rounds, url, Path(temporary, name))
 
 
 if __name__ == "__main__":
