@@ -62,10 +62,11 @@ class Outcome(msgspec.Struct, frozen=True):
 
 
 class Attempt:
-    """Creating one records its start. Sync the tree before the request is sent."""
+    """Creating one records its start. `depart` makes that durable, and comes before the request leaves."""
 
     def __init__(self, log: SessionLog, call: Call, body: bytes) -> None:
         self.id = new_id("att")
+        self.departed = False
         self.received = 0
         self._tree, self._call, self._sent = log.tree, call, len(body)
         self._parser = parser_for(call.api, call.model)
@@ -83,6 +84,11 @@ class Attempt:
                 guess=guess_cost(call.rates, guess_tokens(len(body))),
             )
         )
+        log.tree.expect_sync()
+
+    async def depart(self) -> None:
+        await self._tree.sync()
+        self.departed = True
 
     @property
     def accepted(self) -> bool:

@@ -83,6 +83,7 @@ class Player:
         self._replies = script.get(self._speaker, [])
 
     async def play(self, attempt: Attempt, hear: Callable[[str], None]) -> Outcome:
+        await attempt.depart()
         index = self._tree.state(Positions).next(self._path.name, self._speaker)
         if index >= len(self._replies):
             attempt.respond(400, {})

@@ -64,6 +64,13 @@ class Http:
         """Make one attempt. A redirect is not followed, since the key and the prompt would go with it."""
         import aiohttp
 
+        async def once_recorded(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            """The disk is at work while aiohttp builds the request. No connection is touched before this."""
+            await attempt.depart()
+            return await send(request)
+
         try:
             async with self.session.post(
                 address.url,
@@ -71,6 +78,7 @@ class Http:
                 headers=address.headers,
                 proxy=self.proxy(address.url),
                 allow_redirects=False,
+                middlewares=(once_recorded,),
             ) as response:
                 attempt.respond(response.status, response.headers)
                 await _read(response.content, attempt, hear)

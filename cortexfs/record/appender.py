@@ -14,6 +14,7 @@ class Appender:
         self.size = os.fstat(self._fd).st_size
         # An earlier owner may have died before it synced the file, or even its name.
         self._durable = -1
+        self._started = self.size
 
     @property
     def dirty(self) -> bool:
@@ -28,9 +29,10 @@ class Appender:
 
     def start_writing(self) -> None:
         """Let the disk take the new bytes at once, so that two files are written together."""
-        if sys.platform == "linux" and 0 <= self._durable < self.size:
+        if sys.platform == "linux" and self._started < self.size:
             # This advice starts the write-back, and leaves alone the pages that are under way.
-            os.posix_fadvise(self._fd, self._durable, self.size - self._durable, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(self._fd, self._started, self.size - self._started, os.POSIX_FADV_DONTNEED)
+            self._started = self.size
 
     def sync(self) -> None:
         size = self.size

@@ -77,12 +77,19 @@ class LiveTree(Tree):
             raise self._fail(error) from error
         self.size, self.head = journal.size, lines.hash_of(line)
         self._folds.apply(events, stamp)
+        is_news = not self._unheard
         if self._deferred.states or self._followers:
             self._unheard.append((events, stamp))
-        self._keeper.changed(self)
+        if is_news:
+            self._keeper.changed(self)
         for listener in self._listeners:
             listener(events, stamp)
         return stamp
+
+    def expect_sync(self) -> None:
+        """Set the disk to work for a barrier that comes soon, unless others may still add to it."""
+        if self.writers <= 1:
+            self._start_writing()
 
     async def sync(self) -> None:
         """The barrier before anything that the outside can see. Concurrent callers share one."""
@@ -93,8 +100,10 @@ class LiveTree(Tree):
                 raise self._keeper.failure
             if self._files is None or not (self._files[0].dirty or self._files[1].dirty):
                 return
-            self._start_writing(self._files)
-            self.catch_up()  # While the disk is at work, this costs nothing.
+            self._start_writing()
+            if self._unheard:
+                # Unlike `call_soon`, this lets a request leave first: the wait for its reply is free time.
+                asyncio.get_running_loop().call_later(0, self.catch_up)
             if self._slow_disk:
                 await asyncio.to_thread(self.sync_now)
             else:
@@ -138,7 +147,7 @@ class LiveTree(Tree):
         super().load(*(each for each in reducers if each not in self._deferred.states))
 
     def catch_up(self) -> None:
-        """Give the latest lines to those that need not hear each at once. Every barrier does."""
+        """Give the latest lines to those that need not hear each at once. Every barrier leads to one."""
         unheard, self._unheard = self._unheard, []
         for events, stamp in unheard:
             self._deferred.apply(events, stamp)
@@ -174,9 +183,9 @@ class LiveTree(Tree):
         self.catch_up()
         return state
 
-    def _start_writing(self, files: Sequence[Appender]) -> None:
+    def _start_writing(self) -> None:
         try:
-            for file in files:
+            for file in self._files or ():
                 file.start_writing()
         except OSError as error:
             raise self._fail(error) from error

@@ -18,7 +18,7 @@ from cortexfs.record.tree import Tree
 
 class Observer(Protocol):
     def changed(self, tree: LiveTree) -> None:
-        """Called after every line."""
+        """Called after the first line that follows each of the tree's `catch_up`s."""
 
     def rest(self, tree: Tree) -> bool:
         """Make the tree's views current. True if it holds nothing that a later owner must take up."""

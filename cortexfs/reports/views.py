@@ -100,8 +100,6 @@ class _BusyViews:
         self._unfollow = tree.follow(self._hear)
         self._ahead: dict[str, int] = {}
         """The sessions whose views were written since the last update, and at which offset."""
-        self._ended: list[str] = []
-        """The delegations of steps that have just ended."""
         self._pause = PAUSE
         self._timer: asyncio.TimerHandle | None = None
 
@@ -118,27 +116,28 @@ class _BusyViews:
             self._timer.cancel()
             self._timer = None
         self._unfollow()
-        self._ended.clear()
         self._files.write_changes(reflected(self._tree), self._ahead)
 
     def _hear(self, lines: Sequence[Transaction]) -> None:
-        ended = [event.id for events, _ in lines for event in events if type(event) is HandedOff]
-        if ended and self._timer:
-            self._ended += ended
-            # Unlike `call_soon`, this lets the next step's request leave first: its wait is free time.
-            asyncio.get_running_loop().call_later(0, self._write_ended)
+        if self._timer:
+            for id in [event.id for events, _ in lines for event in events if type(event) is HandedOff]:
+                self._write_ended(id)
 
-    def _write_ended(self) -> None:
+    def _write_ended(self, delegation: str) -> None:
         """Most steps have a session of their own, whose view is final once the step is."""
-        ended, self._ended, records = self._ended, [], self._tree.state(Delegations)
-        for session in (records.all[id].created.session for id in ended):
-            if len(records.served[session]) == 1:
-                with _or_later(self._tree):
-                    self._files.write_session(session)
-                    self._ahead[session] = self._tree.size
+        records = self._tree.state(Delegations)
+        session = records.all[delegation].created.session
+        if len(records.served[session]) == 1:
+            try:
+                self._files.write_session(session)
+            except OSError:
+                return  # The next update tries again, and reports it.
+            self._ahead[session] = self._tree.size
 
     def _update(self) -> None:
-        tree, self._timer = self._tree, None
+        tree = self._tree
+        tree.catch_up()
+        self._timer = None
         began, ahead, self._ahead = time.monotonic(), self._ahead, {}
         queued = [each for each in tree.state(Delegations).active.values() if not each.started_at]
         if len(queued) > LONG_QUEUE:

@@ -87,13 +87,10 @@ async def _attempt(log: SessionLog, attempt: Attempt, send: Send, *, live: bool)
         if live and (safe := masker.feed(text.encode())):
             log.stream(safe.decode(errors="replace"))
 
-    sent = False
     try:
-        await log.tree.sync()
-        sent = True
         outcome = await send(attempt, hear)
     except asyncio.CancelledError:
-        log.tree.commit(attempt.finish("cancelled", sent=sent, cancelled=True).event)
+        log.tree.commit(attempt.finish("cancelled", sent=attempt.departed, cancelled=True).event)
         raise
     if outcome.fault is None and (held := masker.flush()):
         log.stream(held.decode(errors="replace"))

@@ -1,11 +1,15 @@
 """Providers that fail, limit, cut off or leak, and owners that are killed."""
 
 import asyncio
+import errno
+import select
+import socket
 from decimal import Decimal
 
 import pytest
 
 from cortexfs.config.profiles import Profile
+from cortexfs.errors import RecordingError
 from cortexfs.providers.address import address_of
 from cortexfs.providers.attempt import Attempt
 from cortexfs.providers.attempt import Call as ModelCall
@@ -151,6 +155,28 @@ def test_cancelling_keeps_the_part_of_the_stream_that_arrived(chat, model_server
     (attempt,) = chat.attempts
     assert (attempt.status, attempt.cost.estimated) == ("cancelled", None)
     assert b"Thinkin" in chat.tree.body(attempt.response)
+
+
+async def test_no_connection_is_made_for_a_request_whose_record_cannot_be_synced(home, monkeypatch):
+    def refuse(fd):
+        raise OSError(errno.EIO, "Input/output error")
+
+    store, http = Store(home, Secrets()), Http()
+    log, body = SessionLog(store.create(new_id("op")), "ses", "run"), b'{"model": "m"}'
+    attempt = Attempt(log, ModelCall("c", "p", "m", "openai-chat", None), body)
+    monkeypatch.setattr("cortexfs.record.appender.sync_file", refuse)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with pytest.raises(RecordingError, match="Input/output error"):
+            await http.post(
+                address_of(Profile("p", "api", "openai-chat", base_url=url)), body, attempt, print
+            )
+        assert select.select([listener], [], [], 0)[0] == []
+    await http.close()
+    store.close()
+
+    assert not attempt.departed
 
 
 async def test_a_silent_server_is_given_up_on(home, model_server):
