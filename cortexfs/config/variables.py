@@ -23,6 +23,9 @@ OF_A_STEP = (
     TIME,
 )
 
+_Piece = tuple[str, str]
+"""A variable's name, or none for plain text, and its spelling."""
+
 _TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<test>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
 
 
@@ -33,7 +36,7 @@ def variables_in(text: str) -> set[str]:
 
 def render(text: str, values: Mapping[str, str]) -> str:
     """Substitute in one pass, so that braces inside a value stay text. Unknown names stay as written."""
-    return "".join(values.get(name, written) for name, written in _kept(text, values))
+    return "".join([values.get(name, written) for name, written in _kept(text, values)])
 
 
 def placed(text: str, values: Mapping[str, str]) -> set[str]:
@@ -51,7 +54,7 @@ def _local_time(second: int) -> str:
 
 
 def with_time(text: str, moment: str) -> str:
-    return _TAG.sub(lambda tag: moment if tag["name"] == TIME else tag[0], text)
+    return _TAG.sub(lambda tag: moment if tag["name"] == TIME else tag[0], text) if TIME in text else text
 
 
 def dated(agent: Agent, moment: str) -> Agent:
@@ -86,21 +89,28 @@ def _unknown(tag: re.Match[str], known: Sequence[str]) -> str:
     return f"{tag[0]} is not a variable here and stays as written{hint}"
 
 
-def _kept(text: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """What the conditions keep, in order: a variable's name, or none for plain text, and its spelling."""
+def _kept(text: str, values: Mapping[str, str]) -> Sequence[_Piece]:
+    if "#if" not in text:
+        return _pieces(text, frozenset())
+    return _pieces(text, frozenset(name for name, value in values.items() if value.strip()))
+
+
+@lru_cache(maxsize=256)
+def _pieces(text: str, filled: frozenset[str]) -> Sequence[_Piece]:
+    """What the conditions keep, in order, when just these variables have a value."""
+    pieces: list[_Piece] = []
     holds: list[bool] = []
     position = 0
     for tag in _TAG.finditer(text):
         if all(holds):
-            yield "", text[position : tag.start()]
+            pieces.append(("", text[position : tag.start()]))
         position = tag.end()
         if tag["test"]:
-            holds.append(bool(values.get(tag["test"], "").strip()))
+            holds.append(tag["test"] in filled)
         elif holds and tag["close"]:
             holds.pop()
         elif holds and tag["name"] == "else":
             holds[-1] = not holds[-1]
         elif all(holds):
-            yield tag["name"] or "", tag[0]
-    if all(holds):
-        yield "", text[position:]
+            pieces.append((tag["name"] or "", tag[0]))
+    return (*pieces, ("", text[position:])) if all(holds) else pieces

@@ -94,7 +94,8 @@ class DagTools:
 
     def _promote(self, owner: Assignment) -> None:
         tree, session = owner.run.tree, owner.session
-        for node in dag.promotable(tree.state(dag.Dags).of.get(session, {})):
+        nodes = tree.state(dag.Dags).of.get(session)
+        for node in dag.promotable(nodes) if nodes else ():
             if node.assign is None:
                 tree.commit(dag.NodePatched(session, node.id, "running"))
                 continue

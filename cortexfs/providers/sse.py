@@ -20,13 +20,12 @@ class EventSplitter:
         end = self._pending.rfind(b"\n\n", searched)
         if end < 0:
             return []
-        events = bytes(self._pending[:end]).split(b"\n\n")
+        block = bytes(self._pending[:end])
         del self._pending[: end + 2]
-        # Most events are a single line of data.
-        return [
-            event[6:] if event[:6] == b"data: " and b"\n" not in event else b"\n".join(_DATA.findall(event))
-            for event in events
-        ]
+        events = block[6:].split(b"\n\ndata: ")
+        if block[:6] == b"data: " and block.count(b"\n") == 2 * (len(events) - 1):
+            return events  # Each is a single line of data, as is usual.
+        return [b"\n".join(_DATA.findall(event)) for event in block.split(b"\n\n")]
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the closing blank line. It may be cut short."""

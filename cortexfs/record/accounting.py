@@ -145,7 +145,7 @@ class Tally:
         for totals in accounts:
             totals.add(started, event)
         cost = event.cost
-        if started.source or (cost.estimated, cost.reported, cost.subscription_equivalent) == (None,) * 3:
+        if started.source or cost.estimated is cost.reported is cost.subscription_equivalent is None:
             return
         self._unknown[started.call] -= 1
         if not self._unknown[started.call]:
@@ -160,8 +160,11 @@ class Ledger(Tally):
 
     def __init__(self) -> None:
         super().__init__()
-        self.total = Totals()
         self.runs: dict[str, Totals] = {}
 
+    @property
+    def total(self) -> Totals:
+        return Totals.sum(self.runs.values())
+
     def accounts(self, attempt: AttemptStarted, stamp: Stamp) -> list[Totals]:
-        return [self.total, self.runs.get(attempt.run) or self.runs.setdefault(attempt.run, Totals())]
+        return [self.runs.get(attempt.run) or self.runs.setdefault(attempt.run, Totals())]

@@ -30,11 +30,12 @@ class Line(msgspec.Struct):
 
 
 parse_line = msgspec.json.Decoder(Line).decode
+_encode = msgspec.json.Encoder().encode
 
 
 def encode_body(at: datetime, events: Sequence[Event | msgspec.Raw]) -> bytes:
     """The part of a line that its hash covers."""
-    return msgspec.json.encode(_Body(at, events))[1:] + b"\n"
+    return _encode(_Body(at, events))[1:] + b"\n"
 
 
 def seal(head: bytes, body: bytes) -> bytes:

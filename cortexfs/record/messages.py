@@ -57,7 +57,7 @@ class AssistantMessage(Model, frozen=True, tag="assistant", tag_field="role"):
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -35,7 +35,7 @@ class Secrets:
     def mask_bytes(self, data: bytes) -> bytes:
         """Mask UTF-8 or JSON. With nothing to mask, the same object comes back."""
         for secret in self._encoded:
-            if secret in data:
+            if data.find(secret) >= 0:  # On bytes, `in` first raises and drops a TypeError.
                 data = data.replace(secret, _MASK_BYTES)
         return data
 

@@ -111,7 +111,7 @@ class Narrator:
     def _attempt_finished(self, event: AttemptFinished, stamp: Stamp) -> Told | None:
         if event.id not in self._ledger.open:
             return None
-        started, totals = self._ledger.open[event.id][0], self._ledger.total
+        started, (totals,) = self._ledger.open[event.id]
         self._ledger.apply(event, stamp)
         return self._about(started.session, "attempt_finished") | {
             "attemptId": event.id,

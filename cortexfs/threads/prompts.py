@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -47,16 +48,16 @@ def step_prompt(template: Template, endpoint: Endpoint, scene: Scene) -> str:
             _body(own_prompt(agent, endpoint.stage), scene, continues=False),
         ]
     parts.append(_section("Sent back", scene.move.feedback))
-    parts.extend(_section("Message", text) for text in scene.mail)
-    return "\n\n".join(part for part in parts if part.strip())
+    parts += map(partial(_section, "Message"), scene.mail)
+    return _paragraphs(parts)
 
 
 def chat_prompt(agent: Agent, scene: Scene) -> str:
     """The default thread's prompt. It has no preamble, and a conversation gets its directive once."""
     if scene.resumed:
         return scene.message
-    parts = (with_time(agent.directive, scene.now), _body(own_prompt(agent, None), scene, continues=False))
-    return "\n\n".join(part for part in parts if part.strip())
+    body = _body(own_prompt(agent, None), scene, continues=False)
+    return _paragraphs([with_time(agent.directive, scene.now), body])
 
 
 def own_prompt(agent: Agent, stage: str | None) -> str:
@@ -91,7 +92,7 @@ def _body(text: str, scene: Scene, *, continues: bool) -> str:
 
 
 def _values(scene: Scene) -> dict[str, str]:
-    files = shorten("\n".join(f"- {path}" for path in scene.handover.modified), SHOWN_FILES)
+    files = shorten("\n".join(map("- {}".format, scene.handover.modified)), SHOWN_FILES)
     diff = f"\n\n{_fenced(shorten(scene.diff, SHOWN_DIFF))}" if scene.diff else ""
     return {
         "input": scene.message,
@@ -118,6 +119,10 @@ def _preamble(template: Template, at: Sequence[Endpoint], artifact: str) -> str:
         )
     lines.append("If the work cannot be done, call the thread_abort tool. Saying so in text stops nothing.")
     return "\n".join(lines)
+
+
+def _paragraphs(parts: Sequence[str]) -> str:
+    return "\n\n".join(filter(str.strip, parts))
 
 
 def _section(title: str, text: str) -> str:

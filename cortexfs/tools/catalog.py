@@ -1,8 +1,9 @@
 """Which tools a session has, and which of them it is shown. Expanding a group changes only the latter."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -13,6 +14,8 @@ from cortexfs.tools.safety.rules import matches
 from cortexfs.tools.standard import standard_tools
 
 MOST_MATCHES = 20
+
+_NAME, _GROUP = attrgetter("name"), attrgetter("group")
 
 
 class Search(Arguments, frozen=True):
@@ -50,10 +53,12 @@ class Catalog:
     @property
     def visible(self) -> tuple[Tool[Any], ...]:
         if self._visible is None:
-            shown = [
-                tool for tool in self._tools.values() if not (tool.group and self._is_hidden(tool.group))
-            ]
-            self._visible = (*shown, *self._discovery_tools())
+            tools = self._tools.values()
+            if deferred := self._groups() & self._deferred:
+                shown = [tool for tool in tools if not self._is_hidden(tool.group)]
+                self._visible = (*shown, *self._discovery_tools(", ".join(sorted(deferred))))
+            else:
+                self._visible = tuple(tools)
         return self._visible
 
     def find(self, name: str) -> Tool[Any]:
@@ -72,9 +77,10 @@ class Catalog:
         own = standard_tools(self._context.gate.agent, self._context.site) if self._standard else ()
         return self._permitted((*own, *self._extra))
 
-    def _permitted(self, tools: Iterable[Tool[Any]]) -> dict[str, Tool[Any]]:
-        removed = self._remove
-        kept = {tool.name: tool for tool in tools if tool.name not in removed and tool.group not in removed}
+    def _permitted(self, tools: Sequence[Tool[Any]]) -> dict[str, Tool[Any]]:
+        if removed := self._remove:
+            tools = [tool for tool in tools if tool.name not in removed and tool.group not in removed]
+        kept = dict(zip(map(_NAME, tools), tools, strict=True))
         for name in self._context.gate.forbidden(kept):
             del kept[name]
         return kept
@@ -95,7 +101,7 @@ class Catalog:
         from cortexfs.tools.mcp.tools import server_tools
 
         tools = await server_tools(server, server_prefix(server), self._context)
-        self._tools.update(self._permitted(tool for tool in tools if self._wants_tool(tool, server)))
+        self._tools.update(self._permitted([tool for tool in tools if self._wants_tool(tool, server)]))
         self._unconnected = [name for name in self._unconnected if name != server]
         self._visible = None
 
@@ -108,12 +114,9 @@ class Catalog:
         return set(log.tree.state(ExpandedGroups).by_session.get(log.session, ()))
 
     def _groups(self) -> set[str]:
-        return {tool.group for tool in self._tools.values() if tool.group}.union(self._unconnected)
+        return {*filter(None, map(_GROUP, self._tools.values())), *self._unconnected}
 
-    def _discovery_tools(self) -> list[Tool[Any]]:
-        groups = ", ".join(sorted(self._groups() & self._deferred))
-        if not groups:
-            return []
+    def _discovery_tools(self, groups: str) -> list[Tool[Any]]:
         search = f"Find tools that are not loaded yet, in the groups: {groups}."
         expand = f"Load groups of tools, so that you can call them from your next reply on. Groups: {groups}."
         tools: list[Tool[Any]] = [

@@ -3,6 +3,7 @@ request extends the one before it: cheap to build, to store as a difference, and
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from cortexfs.tools.base import Tool
 
 _KEPT_CONVERSATIONS = 32
 _KEPT_HEADS = 64
+_TOLD = attrgetter("name", "description", "arguments", "given_schema")
 
 
 class _Conversation(msgspec.Struct):
@@ -30,8 +32,8 @@ class _Conversation(msgspec.Struct):
 
 class _Head(msgspec.Struct, frozen=True):
     profile: Profile
-    schemas: list[object]
-    """Held, so that their identities are not reused. A tool itself would keep its whole tree in memory."""
+    tools: Sequence[object]
+    """What the model is told of each. A tool itself would keep its whole tree in memory."""
     data: bytes
 
 
@@ -65,15 +67,15 @@ class Requests:
     def _head(self, turn: Turn, system: str) -> bytes:
         """Sessions of one agent share a head, though each has tool objects of its own."""
         profile, tools = turn.profile, turn.toolbox.visible
-        shapes = [(t.name, t.description, t.arguments, id(t.given_schema)) for t in tools]
-        key = (profile.name, system, turn.max_output_tokens, *shapes)
+        told = list(map(_TOLD, tools))
+        key = (profile.name, turn.agent.name, system, turn.max_output_tokens, len(told))
         head = self._heads.get(key)
-        if head is None or (head.profile is not profile and head.profile != profile):
+        if head is None or (head.profile, head.tools) != (profile, told):
             if len(self._heads) >= _KEPT_HEADS:
                 self._heads.clear()
             limit = min(filter(None, (turn.max_output_tokens, profile.max_output_tokens)), default=None)
             data = _encode_head(profile, system, tools, limit)
-            head = self._heads[key] = _Head(profile, [tool.given_schema for tool in tools], data)
+            head = self._heads[key] = _Head(profile, told, data)
         return head.data
 
 

@@ -129,7 +129,9 @@ class Gate:
     def forbidden(self, tools: Iterable[str]) -> set[str]:
         """Those that a rule denies whatever their arguments."""
         blanket = [rule for rule in self.rules if rule.action == "deny" and rule.pattern == "*"]
-        return {tool for tool in tools if blanket and ruling(blanket, tool, Access("external", tool), None)}
+        if not blanket:
+            return set()
+        return {tool for tool in tools if ruling(blanket, tool, Access("external", tool), None)}
 
     def may_search(self, tool: str, path: str, root: str) -> bool:
         """Whether a search that was allowed in `root` may take in this path below it."""
