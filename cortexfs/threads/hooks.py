@@ -20,6 +20,7 @@ from cortexfs.threads.job import Job
 from cortexfs.threads.plans import solo
 from cortexfs.threads.sources import user_message
 from cortexfs.threads.state import HookRun
+from cortexfs.threads.unreviewed import warn_of_late_edits
 from cortexfs.tools.processes import Finished
 
 INSERTED_AGENT = "hook-agent"
@@ -133,7 +134,8 @@ async def _run_agent(job: Job, record: HookRun, instruction: ev.Instruction) -> 
         if job.run.stop or isinstance(failure, RecordingError):
             raise
         error = str(failure)
-    snapshot = await job.snapshot() if None in job.thread.changes.writers else None
+    snapshot = await job.snapshot() if record.before else None
+    await warn_of_late_edits(job, record, snapshot)
     launched = [record.agent.delegation] if record.agent and record.agent.delegation else []
     cost = job.tree.state(Delegations).get(launched[0]).cost_usd if launched else None
     phase, index = record.started.phase, record.started.index

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from cortexfs.config.definitions import Convergence, Hooks
+from cortexfs.config.definitions import Hooks
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, CostLimitError, Exit, RecordingError
 from cortexfs.record.events import Event
 from cortexfs.sessions.events import CANCELLED, Outcome
 from cortexfs.sessions.state import Inboxes
-from cortexfs.text import shorten
 from cortexfs.threads import events as ev
 from cortexfs.threads import gates, hooks, transitions
 from cortexfs.threads.children import ChildThreads
@@ -19,6 +18,7 @@ from cortexfs.threads.notices import queued, rehydration, reported
 from cortexfs.threads.recovery import cut_off
 from cortexfs.threads.state import Addition, Thread
 from cortexfs.threads.steps import Steps
+from cortexfs.threads.unreviewed import warn_of_own_edits
 from cortexfs.threads.waking import can_work, collect_news, wait_is_over
 
 
@@ -164,21 +164,8 @@ class Runner:
                 return transitions.finish("completed", thread.approved)
             else:
                 if isinstance(found, ev.Ending) and found.reason == "converged":
-                    self._warn_of_own_edits()
+                    warn_of_own_edits(job)
                 return found
-
-    def _warn_of_own_edits(self) -> None:
-        """Nobody has reviewed what a reviewer changed in the step that approves another agent's work."""
-        job, thread = self.job, self._thread
-        gates = transitions.rules_from(job.template, thread.at)
-        authors = {
-            to.agent for rule in gates if isinstance(rule.condition, Convergence) for to in rule.targets
-        }
-        for step, result in thread.round.results:
-            agent = step.started.endpoint.agent
-            if result.modified and authors and agent not in authors:
-                names = shorten(", ".join(result.modified), 400)
-                job.warn(f"{agent} approved after changing these itself: {names}")
 
     async def _approval(self, question: str) -> bool:
         """Whether a decision came while the run could stay open for it."""

@@ -55,6 +55,8 @@ class HookRun(msgspec.Struct):
     returned: ev.HookReturned | None = None
     agent: ev.HookAgentStarted | None = None
     agent_finished: ev.HookAgentFinished | None = None
+    before: str | None = None
+    """The workspace's snapshot, if a tool of its agent could write."""
 
     @property
     def error(self) -> str | None:
@@ -236,8 +238,8 @@ class Thread:
                     self.artifact = event.artifact
             case ev.StepWriting():
                 self.changes.begin(event)
-                if event.step is not None:
-                    self.step(event.step).before = self.step(event.step).before or event.snapshot
+                writer = self.hooks[-1] if event.step is None else self.step(event.step)
+                writer.before = writer.before or event.snapshot
             case ev.StepQuestioned():
                 self.step(event.step).question = event
             case _:

@@ -1,10 +1,11 @@
 import json
+import signal
 
 import pytest
 
 from cortexfs.config.definitions import Hook, Hooks
 from cortexfs.runtime.runtime import Runtime
-from tests.threads.team import append, edge
+from tests.threads.team import Hold, append, edge, write
 
 
 def printing(instruction):
@@ -73,6 +74,30 @@ def test_a_target_agent_is_prompted_in_its_own_session_and_wins_over_an_insert(t
     assert team.run()["text"] == "[APPROVED]"
     assert team.heard["worker"][1].turns[-2:] == [("assistant", "draft"), ("user", "Reflect.")]
     assert not team.heard["other"]
+
+
+@pytest.mark.parametrize(
+    ("point", "verdict", "warned"),
+    [("onEnd", "[APPROVED]", True), ("onEnd", "no", False), ("onTransition", "[APPROVED]", False)],
+)
+def test_what_a_hooks_agent_changes_after_the_approval_is_named(team, point, verdict, warned):
+    team.agent("worker", write("reviewed.py", "pass"), "draft")
+    team.agent("judge", verdict)
+    team.script("other", write("parser.py", "pass"), "Tidied.")
+    team.review_loop(maxTotalSteps=2, hooks={point: printing({"insertAgent": True, "prompt": "Tidy up."})})
+    warnings = team.status(team.run(code=None))["warnings"]
+    assert warnings == ["hook-agent changed these after the approval: parser.py"] * warned
+
+
+def test_a_hooks_edit_after_the_approval_is_named_though_its_run_was_cut_off(team):
+    team.agent("worker", "draft", write("parser.py", "pass"), hold := Hold(), "Tidied.")
+    team.agent("judge", "[APPROVED]")
+    team.review_loop(hooks={"onEnd": printing({"targetAgent": "worker", "prompt": "Tidy up."})})
+    process, id = team.start()
+    hold.wait()
+    process.send_signal(signal.SIGINT)
+    process.wait()
+    assert team.status(team.resume(id))["warnings"] == ["worker changed these after the approval: parser.py"]
 
 
 @pytest.mark.parametrize(("disabled", "order"), [(False, "template\ncaller\n"), (True, "caller\n")])
