@@ -1,8 +1,7 @@
 """Settings from their layers: built-in values, the two files and the environment."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -17,20 +16,13 @@ from cortexfs.config.reading import Reading
 from cortexfs.config.secrets import warn_of_secrets, written_secrets
 from cortexfs.config.settings import FileProgram, Settings
 from cortexfs.config.source import SETTINGS, Source, save
+from cortexfs.config.tool_names import unknown_tools
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
 
 EXPERIMENT = "experiment"
 ROLES = ("compaction",)
-TOOLS = (
-    *("Read", "Write", "Edit", "Glob", "Grep", "Bash", "BashOutput", "KillShell", "WebFetch", "Skill"),
-    *("TodoWrite", "AskUserQuestion", "search_tools", "expand_tools", "structured_task_result"),
-    *("task", "task_output", "task_list", "task_cancel", "dagread", "dagwrite", "dagpatch"),
-    *("thread_abort", "thread_split", "thread_wait", "thread_start"),
-    *("backlog_add", "backlog_tree", "backlog_update", "backlog_verdict"),
-)
-_MCP_TOOL = r"mcp__[\w-]+__[\w-]+"
 
 
 class Variable(msgspec.Struct, frozen=True):
@@ -82,7 +74,8 @@ def load_settings(reading: Reading, environment: Mapping[str, str], resources: J
                 Problem("error", "the experiment", message, field=field_name(("runtime", *path)))
             )
     for document, own in zip(documents, written, strict=True):
-        _warn_of_unknown_tools(document, own.cortex.primary_only_tools, layered.settings)
+        for path, message in unknown_tools(own.cortex.primary_only_tools, layered.settings):
+            document.report(path, message, "warning")
     reading.stop_on_errors()
     return layered
 
@@ -133,15 +126,6 @@ def _check_file(document: Document, written: Settings) -> None:
             document.report(("workspaces", key), message, "warning")
     for path, message in mistakes:
         document.report(path, message)
-
-
-def _warn_of_unknown_tools(document: Document, names: Sequence[str], settings: Settings) -> None:
-    """Such an entry leaves subagents with the tool that it was to take from them."""
-    known = (*TOOLS, *settings.mcp_servers, *Settings().tool_exposure.deferred)
-    for index, name in enumerate(names):
-        if name not in known and not re.fullmatch(_MCP_TOOL, name):
-            message = f'"{name}" is no tool or MCP server, so it removes nothing{suggestion(name, known)}'
-            document.report(("cortex", "primaryOnlyTools", index), message, "warning")
 
 
 def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:

@@ -70,6 +70,10 @@ class Toolbox:
         """The same object until a group is expanded, so that its encoding can be kept."""
         return self._catalog.visible
 
+    def withholds(self, name: str) -> bool:
+        """Whether the session may not have this tool, even from a program that brings its own."""
+        return name in self._remove or self.gate.forbids(name)
+
     async def call_all(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """Run the calls of one reply. Neighbours that cannot disturb each other run together."""
         if len(calls) == 1:

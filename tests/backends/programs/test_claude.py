@@ -61,6 +61,16 @@ def test_it_gets_agents_styles_and_skills_but_not_the_workspaces_hooks(
     assert sorted(path.name for path in workspace.iterdir()) == [".claude", "AGENTS.md"]
 
 
+def test_a_child_lacks_the_programs_own_tools_that_are_primary_only(claude, cortexfs, model_server):
+    own = {"Skill", "WebSearch", "NotebookEdit"}
+    cortexfs.define("agents", "a", {"tools": ["Read", *own]})
+    cortexfs.write("config/settings.json", {"cortex": {"primaryOnlyTools": sorted(own)}})
+    model_server.respond("Done.")
+    cortexfs("send", "Go.", "--agent", "a")
+    cortexfs("delegate", "start", "a", "Go.")
+    assert [own.intersection(request.tool_names) for request in model_server.requests] == [own, set()]
+
+
 @pytest.mark.parametrize("field", ["claudeAgent", "outputStyle"])
 def test_an_unknown_agent_or_style_fails_before_any_call(claude, cortexfs, model_server, field):
     cortexfs.define("agents", "a", {field: "missing"})

@@ -15,6 +15,7 @@ from cortexfs.backends.checkup import LOGIN_VARIABLES, login_environment
 from cortexfs.backends.programs.drivers.base import SERVER, TOOL_SECONDS, Driver, Launch, options
 from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.config.profiles import Profile
+from cortexfs.config.tool_names import CLAUDE_ONLY_TOOLS
 from cortexfs.errors import CortexError
 from cortexfs.record.attempts import Billing
 from cortexfs.tools.base import Access
@@ -23,7 +24,6 @@ _WORKSPACE = "workspace"
 """The plugin that stands for the workspace's `.claude` folder."""
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
-_ONLY_IF_LISTED = ("WebSearch", "NotebookEdit")
 _TOOL_LIST = re.compile(r"^tools: *\w.*", re.MULTILINE)
 _PROTOCOL = (
     "-p --verbose --output-format stream-json --input-format stream-json --include-partial-messages "
@@ -122,10 +122,10 @@ def glob_reach(folder: str, pattern: str) -> list[Access]:
 
 
 def _tools(driver: Driver) -> list[str]:
-    listed, gate = driver.turn.agent.tools, driver.tool_calls.toolbox.gate
+    listed, toolbox = driver.turn.agent.tools, driver.tool_calls.toolbox
     granted = [name for name in native_tools(driver.turn) if name in driver.tool_calls.granted]
-    others = ["Skill"] if listed is None else [name for name in ("Skill", *_ONLY_IF_LISTED) if name in listed]
-    return list(dict.fromkeys([*granted, *(name for name in others if not gate.forbids(name))]))
+    own = ["Skill"] if listed is None else [name for name in ("Skill", *CLAUDE_ONLY_TOOLS) if name in listed]
+    return list(dict.fromkeys([*granted, *(name for name in own if not toolbox.withholds(name))]))
 
 
 def _environment(driver: Driver) -> dict[str, str]:
