@@ -3,12 +3,14 @@
 import json
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from cortexfs.home.history import History
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
-from tests.support.repositories import repository
+from tests.support.repositories import git, repository
+from tests.threads.team import Hold
 
 HANG = Reply("Hm", broken="hang")
 MARKUP = '<img src="x" onerror="document.title = 1"><script>document.title = 1</script>**plain**'
@@ -31,6 +33,13 @@ def press(page, name):
 
 def status(page):
     return page.locator(".heading .badge")
+
+
+def gated(cortexfs):
+    gate = {"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}
+    template = {"agents": ["main"], "entryAgent": "main", "maxTotalSteps": 5, "transitions": [gate]}
+    cortexfs.define("templates", "gated", template)
+    return "gated"
 
 
 def edit(page, kind, name, old, new):
@@ -89,11 +98,8 @@ def test_a_failed_thread_is_resumed(page, server, model_server, workspace):
 
 
 def test_a_gate_is_sent_back_and_then_approved(page, cortexfs, server, model_server, workspace):
-    gate = {"from": "main", "to": [], "condition": {"type": "approval", "prompt": "Ship it?"}}
-    template = {"agents": ["main"], "entryAgent": "main", "maxTotalSteps": 5, "transitions": [gate]}
-    cortexfs.define("templates", "gated", template)
     model_server.respond("Made.")
-    page.goto(f"/#/threads/{start(server, workspace, 'gated')['threadId']}")
+    page.goto(f"/#/threads/{start(server, workspace, gated(cortexfs))['threadId']}")
     expect(page.locator("#asking")).to_have_text("1")
     page.get_by_label("A note").fill("smaller, please")
     page.keyboard.press("Enter")
@@ -303,3 +309,106 @@ def test_a_long_thread_draws_only_its_end_and_fits_a_phone(page, cortexfs, serve
     expect(page.locator("details")).to_have_count(100)
     press(page, "Show earlier ones")
     expect(page.locator("details")).to_have_count(150)
+
+
+@pytest.fixture(params=["deleted", "done"])
+def stranded(request, page, cortexfs, server, model_server, workspace):
+    """The page of a task whose worktree holds the file `draft`, reached from the list after a hand edit."""
+    repository(workspace)
+    abort = Call("thread_abort", {"kind": "blocked-external", "diagnosis": "Stuck."})
+    model_server.script(Call("Write", {"file_path": "draft", "content": "half\n"}), abort)
+    fields = {"project": "app", "text": "Build it", "doneWhen": "it works", "template": "main"}
+    id = server.post("/v1/tasks", fields | {"workspace": str(workspace)})["id"]
+    wait_until(lambda: server.get(f"/v1/tasks/{id}")["state"] == "blocked")
+    file = cortexfs.home.projects / "app" / "TASKS.yaml"
+    row = f"{{id: '{id}', text: Build it, status: done}}" * (request.param == "done")
+    file.write_text(f"{file.read_text().splitlines()[0]}\ntasks: [{row}]\n")
+    page.get_by_role("link", name="Tasks").click()
+    page.get_by_role("link", name="not merged").click()
+    expect(page.locator(".heading button")).to_have_text(["Merge", "Discard"])
+
+
+def test_stranded_work_is_read_and_merged(page, stranded, workspace):
+    page.get_by_text("Its changes").click()
+    expect(page.locator("pre .added").last).to_have_text("+half")
+    press(page, "Merge")
+    press(page, "Merge it")
+    expect(page.get_by_text("cortexfs task land")).to_be_visible()
+    assert git(workspace, "show", "cortex/app:draft").strip() == "half"
+
+
+def test_stranded_work_is_discarded_and_its_commit_named(page, stranded, server, workspace):
+    press(page, "Discard")
+    press(page, "Discard it")
+    commit = page.get_by_text("Discarded.").inner_text().split()[-1].rstrip(".")
+    assert git(workspace, "show", f"{commit}:draft").strip() == "half"
+    assert server.get("/v1/tasks") == []
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_an_unknown_cost_is_not_zero_and_the_homes_total_keeps_up(page, server, model_server, workspace):
+    model_server.script(Reply("Unmetered.", usage=None), Call("Glob", {"pattern": "*"}))
+    model_server.respond(Reply("Unmetered.", usage=None))
+    page.get_by_role("link", name="Sessions").click()
+    expect(page.get_by_text("No sessions yet.")).to_be_visible()
+    finish(server, start(server, workspace, "main"))
+    expect(page.locator("tbody tr")).to_contain_text("unknown")
+    expect(page.locator(".facts")).to_contain_text("Billedunknown")
+    page.goto(f"/#/sessions/{finish(server, start(server, workspace, 'main'))['sessionId']}")
+    expect(page.locator(".tree a").last).to_contain_text("at least $0.000")
+
+
+def test_a_view_that_cannot_be_refreshed_says_so_until_it_can(page, server, home):
+    fields = {"project": "app", "text": "Build it", "doneWhen": "it works", "template": "main"}
+    server.post("/v1/tasks", fields | {"paused": True})
+    page.get_by_role("link", name="Tasks").click()
+    expect(page.get_by_role("link", name="Build it")).to_be_visible()
+    file = home.projects / "app" / "TASKS.yaml"
+    good = file.read_text()
+    file.write_text("tasks: [")
+    expect(page.get_by_role("alert")).to_contain_text("TASKS.yaml")
+    file.write_text(good)
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_form_that_cannot_open_says_why(page):
+    page.route("**/v1/overview", lambda route: route.fulfill(status=500, body="It broke."))
+    press(page, "New thread")
+    expect(page.get_by_role("alert")).to_have_text("It broke.")
+
+
+def freeze(page):
+    """The page stays as it is, as between two refreshes, while it takes itself for hidden."""
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+
+
+def test_a_message_to_a_thread_does_not_decide_a_gate_that_opened_meanwhile(
+    page, cortexfs, server, model_server, workspace
+):
+    model_server.script(hold := Hold("Made."))
+    page.goto(f"/#/threads/{start(server, workspace, gated(cortexfs))['threadId']}")
+    (box := page.get_by_label("Tell the thread something")).fill("yes")
+    freeze(page)
+    hold.released.set()
+    waiting = wait_until(lambda: server.get("/v1/questions"))
+    with page.expect_response(lambda response: response.request.method == "POST"):
+        box.press("Enter")
+    assert server.get("/v1/questions") == waiting
+    expect(page.get_by_text("Not yet read: yes")).to_be_visible()
+
+
+def test_a_refused_answer_stays_in_view_when_its_question_goes(
+    page, cortexfs, server, model_server, workspace
+):
+    model_server.respond("Made.")
+    start(server, workspace, gated(cortexfs))
+    page.get_by_role("link", name="Questions").click()
+    page.get_by_label("A note").fill("mind the docs")
+    freeze(page)
+    server.post(f"/v1/questions/{server.get('/v1/questions')[0]['id']}/answer", {"text": "approve"})
+    press(page, "Send back")
+    expect(page.get_by_role("alert")).to_be_visible()
+    page.evaluate("delete document.hidden")
+    expect(page.get_by_text("Nothing is waiting for you.")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("nothing was decided")
+    expect(page.get_by_role("alert")).to_contain_text("mind the docs")

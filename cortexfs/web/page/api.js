@@ -45,7 +45,8 @@ export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resol
 
 /**
  * Call `refresh` now, and then regularly while the page is visible, until `signal` aborts. A slow answer
- * lengthens the pause, so that looking never takes much of the server's time. The frame reports an outage.
+ * lengthens the pause, so that looking never takes much of the server's time.
+ * After each later call, `signal` gets a `polled` event, whose `detail` is the error if there was one.
  */
 export async function poll(signal, refresh) {
   const timed = async () => {
@@ -53,10 +54,18 @@ export async function poll(signal, refresh) {
     await refresh();
     return Math.max(1000, 10 * (performance.now() - began));
   };
+  const report = (detail) => signal.dispatchEvent(new CustomEvent("polled", { detail }));
   let wait = await timed();
   (async () => {
     for (await pause(wait); !signal.aborted; await pause(wait)) {
-      if (!document.hidden) wait = await timed().catch((error) => (console.warn(error), 3000));
+      if (document.hidden) continue;
+      try {
+        wait = await timed();
+        report(null);
+      } catch (error) {
+        wait = 3000;
+        report(error);
+      }
     }
   })();
 }

@@ -2,7 +2,7 @@
 
 import { get, keepToken, poll } from "./api.js";
 import { compare } from "./compare.js";
-import { fill, h } from "./dom.js";
+import { fill, h, region } from "./dom.js";
 import { questions } from "./questions.js";
 import { session, sessions } from "./sessions.js";
 import { task, tasks } from "./tasks.js";
@@ -34,6 +34,14 @@ function failure(error) {
   ];
 }
 
+/** What a view shows stays while it cannot be refreshed, so this goes above it. */
+function staleness(signal) {
+  const element = h("div");
+  const show = region(element, (cause) => cause && problem(`This view is out of date. ${cause}`));
+  signal.addEventListener("polled", ({ detail }) => show(detail?.message ?? null));
+  return element;
+}
+
 async function route() {
   if (location.hash.startsWith("#token=")) {
     keepToken(location.hash.slice("#token=".length));
@@ -53,7 +61,7 @@ async function route() {
   const view = VIEWS[section][ids.length ? 1 : 0];
   const content = await (async () => view(signal, ...ids.map(decodeURIComponent)))().catch(failure);
   if (signal.aborted) return;
-  fill(main, content).focus({ preventScroll: true });
+  fill(main, staleness(signal), content).focus({ preventScroll: true });
   scrollTo(0, 0);
   document.title = `${main.querySelector("h1")?.textContent ?? section} · cortexfs`;
 }

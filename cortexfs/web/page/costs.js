@@ -19,12 +19,15 @@ export const spending = ({ calls, attempts, unknownCalls, tokens, usd: money }) 
     "Output tokens": tokens.output.toLocaleString(),
   });
 
+/** The cost of one agent, model, step or session. */
+export const shareCost = ({ accounting, knownUsd }) => cost(accounting.unknownCalls ? null : knownUsd, knownUsd);
+
 const shares = (title, name, rows) =>
   table(
     [
       [title, name, "text"],
       ["Calls", (row) => row.accounting.calls, "number"],
-      ["Cost", (row) => `${row.accounting.unknownCalls ? "at least " : ""}${usd(row.knownUsd)}`, "number"],
+      ["Cost", shareCost, "number"],
     ],
     rows,
   );

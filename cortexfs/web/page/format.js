@@ -6,7 +6,7 @@ export function usd(amount) {
 }
 
 /** While some call's cost is unknown, or still to come, only a lower bound can be given. */
-export const cost = (total, known) => (total == null ? `at least ${usd(known)}` : usd(total));
+export const cost = (total, known) => (total == null && known > 0 ? `at least ${usd(known)}` : usd(total));
 
 export function duration(milliseconds) {
   if (milliseconds == null) return "";

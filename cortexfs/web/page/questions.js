@@ -1,8 +1,8 @@
 // Questions, permission requests and approvals that wait for a person.
 
 import { get, path, poll, post } from "./api.js";
-import { h, keyed } from "./dom.js";
-import { block, card, empty, form, heading, link } from "./widgets.js";
+import { fill, h, keyed } from "./dom.js";
+import { block, card, empty, form, heading, link, problem } from "./widgets.js";
 
 const TITLES = {
   permission: "asks for permission",
@@ -41,28 +41,35 @@ function send({ id, kind }, text, choice) {
 // The next question moves up under the pointer, and the second half of a double click must not answer it.
 const onlyOnce = (event) => event.detail > 1 && event.preventDefault();
 
-function question(asked, refresh) {
+function question(asked, answer) {
   const title = asked.kind === "approval" ? TITLES.approval : `${asked.agent} ${TITLES[asked.kind]}`;
   const where = asked.threadId ? path`/threads/${asked.threadId}` : path`/sessions/${asked.sessionId}`;
-  const answer = async ({ text }, choice) => {
-    await send(asked, text, choice);
-    await refresh();
-  };
   return card(
     [title, " · ", link(where, asked.threadId ?? asked.sessionId)],
     block(asked.text, asked.kind === "permission" ? "" : "prose"),
     asked.rule && h("p", { class: "muted" }, "The rule that “always” adds: ", h("code", {}, asked.rule)),
-    form({ class: "row question", onclick: onlyOnce }, answer, choices(asked)),
+    form({ class: "row question", onclick: onlyOnce }, ({ text }, choice) => answer(asked, text, choice), choices(asked)),
   );
 }
 
 /** An element for open questions, and the function that shows them in it. */
 export function questionList(refresh) {
-  const element = h("div");
+  const [list, refusal] = [h("div"), h("div")];
+  // A question that was answered elsewhere leaves the list, and would take its error and the note with it.
+  async function answer(asked, text, choice) {
+    fill(refusal);
+    try {
+      await send(asked, text, choice);
+    } catch (error) {
+      if (![404, 409].includes(error.status)) throw error;
+      fill(refusal, problem(text ? `${error.message}\nYou wrote: ${text}` : error.message));
+    }
+    await refresh();
+  }
   const show = keyed(
-    element,
+    list,
     (asked) => asked.id,
-    (asked) => question(asked, refresh),
+    (asked) => question(asked, answer),
   );
   // A new one goes last, so that it does not take the place of one that is being answered.
   const arrivals = new Map();
@@ -70,7 +77,7 @@ export function questionList(refresh) {
     for (const { id } of waiting) if (!arrivals.has(id)) arrivals.set(id, arrivals.size);
     show(waiting.toSorted((a, b) => arrivals.get(a.id) - arrivals.get(b.id)));
   };
-  return [element, inOrder];
+  return [h("div", {}, refusal, list), inOrder];
 }
 
 export async function questions(signal) {

@@ -1,7 +1,7 @@
 // Sessions: the list, and one session's evidence beside its tree.
 
 import { get, path, poll, post } from "./api.js";
-import { costs, spending } from "./costs.js";
+import { costs, shareCost, spending } from "./costs.js";
 import { fill, h, region, svg } from "./dom.js";
 import { cost, duration, usd, when } from "./format.js";
 import * as ui from "./widgets.js";
@@ -22,9 +22,12 @@ export async function sessions(signal) {
   const show = region(list, (rows) => (rows.length ? ui.table(COLUMNS, rows) : ui.empty("No sessions yet.")));
   const all = h("input", { type: "checkbox", onchange: () => refresh() });
   const refresh = async () => show(await get(`/sessions?all=${all.checked}`));
-  const [{ accounting }] = await Promise.all([get("/stats"), poll(signal, refresh)]);
+  const total = h("div");
+  const showTotal = region(total, spending);
+  const both = () => Promise.all([refresh(), get("/stats").then((stats) => showTotal(stats.accounting))]);
+  await poll(signal, both);
   const toggle = h("label", { class: "buttons muted" }, all, "Show all");
-  return [ui.heading("Sessions", toggle), ui.card("This Home in all", spending(accounting)), list];
+  return [ui.heading("Sessions", toggle), ui.card("This Home in all", total), list];
 }
 
 const elapsed = ({ startedAt, endedAt }) => endedAt && duration(new Date(endedAt) - new Date(startedAt));
@@ -34,7 +37,7 @@ function tree([shares, root, current]) {
   const plain = (id) => id.split(".")[0];
   const known = new Set(shares.map((share) => plain(share.sessionId)));
   const parentOf = ({ parentId }) => parentId && (known.has(plain(parentId)) ? plain(parentId) : plain(root));
-  const all = known.has(plain(root)) ? shares : [{ sessionId: root, parentId: null, knownUsd: 0 }, ...shares];
+  const all = known.has(plain(root)) ? shares : [{ sessionId: root, parentId: null }, ...shares];
   const children = Map.groupBy(all, parentOf);
   const branch = (parent) => {
     const below = children.get(parent) ?? [];
@@ -44,7 +47,7 @@ function tree([shares, root, current]) {
         const address = { class: "item", href: path`#/sessions/${share.sessionId}`, title: share.title };
         const label = [
           share.parentId ? share.agent : "root",
-          share.knownUsd > 0 && ui.muted(usd(share.knownUsd)),
+          share.accounting && ui.muted(shareCost(share)),
         ];
         const item = h("a", { ...address, "aria-current": share.sessionId === current && "page" }, label);
         return h("li", {}, item, branch(plain(share.sessionId)));

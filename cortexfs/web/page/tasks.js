@@ -1,7 +1,7 @@
 // The backlog as trees, and one task with its manager's checkpoints.
 
 import { get, path, poll, post } from "./api.js";
-import { h, region } from "./dom.js";
+import { fill, h, region } from "./dom.js";
 import { headline, when } from "./format.js";
 import * as ui from "./widgets.js";
 
@@ -19,6 +19,12 @@ function branch(tasks, top) {
   return tasks.length > 0 && h("ul", { class: top ? "tree" : null }, tasks.map(item));
 }
 
+/** Stranded work has no place in a tree when its row is deleted, and is hidden there when it is done. */
+function unmerged(tasks) {
+  const rows = tasks.map((task) => ({ ...task, state: "not merged", children: [] }));
+  return rows.length > 0 && ui.card("Stranded work", branch(rows, true));
+}
+
 function projects(trees) {
   const hint = ["No unfinished tasks. Add one with ", h("code", {}, "cortexfs task add"), "."];
   const cards = trees
@@ -28,12 +34,16 @@ function projects(trees) {
 }
 
 export async function tasks(signal) {
-  const list = h("div");
-  const show = region(list, projects);
+  const [list, stranded] = [h("div"), h("div")];
+  const [show, showStranded] = [region(list, projects), region(stranded, unmerged)];
   const all = h("input", { type: "checkbox", onchange: () => refresh() });
-  const refresh = async () => show(await get(`/task-trees?all=${all.checked}`));
+  async function refresh() {
+    const [trees, rows] = await Promise.all([get(`/task-trees?all=${all.checked}`), get("/tasks")]);
+    show(trees);
+    showStranded(rows.filter((row) => row.stranded));
+  }
   await poll(signal, refresh);
-  return [ui.heading("Tasks", h("label", { class: "buttons muted" }, all, "Show finished")), list];
+  return [ui.heading("Tasks", h("label", { class: "buttons muted" }, all, "Show finished")), stranded, list];
 }
 
 function moves(task) {
@@ -44,8 +54,29 @@ function moves(task) {
   );
 }
 
-function details(task, move) {
+/** The two ways to settle stranded work. `settled` gets what came of it. */
+function settlements({ id, project, branch }, settled) {
+  const merge = async () => {
+    if (!(await ui.confirmed(`Merge ${branch} into the project's branch?`, "Merge it"))) return;
+    await post(path`/tasks/${id}/state`, { project, action: "complete" });
+    settled(["Merged. ", h("code", {}, `cortexfs task land --project ${project}`), " brings it into your checkout."]);
+  };
+  const discard = async () => {
+    if (!(await ui.confirmed(`Drop ${branch} and its worktree?`, "Discard it"))) return;
+    settled((await post("/projects/discard", { project, task: id })).text);
+  };
+  return [ui.action("Merge", merge), ui.action("Discard", discard, "danger")];
+}
+
+const changes = ({ id, project }) =>
+  ui.disclosure("Its changes", async () => {
+    const { diff } = await get(path`/projects/diff?project=${project}&task=${id}`);
+    return diff ? ui.patch(diff) : ui.empty("It changed nothing.");
+  });
+
+function details(task, move, settled) {
   const button = (action) => ui.action(action[0].toUpperCase() + action.slice(1), () => move(action));
+  const buttons = task.stranded ? settlements(task, settled) : moves(task).map(button);
   const other = (id) => [ui.link(path`/tasks/${task.project}/${id}`, id), " "];
   const needs = (task["depends-on"] ?? []).filter((id) => !task.children.includes(id));
   const facts = ui.facts({
@@ -60,13 +91,14 @@ function details(task, move) {
     Children: task.children.length > 0 && task.children.map(other),
   });
   return [
-    ui.heading(headline(task.text), ui.badge(task.state), h("div", { class: "buttons" }, moves(task).map(button))),
+    ui.heading(headline(task.text), ui.badge(task.state), h("div", { class: "buttons" }, buttons)),
     ui.card(
       null,
       ui.remainder(task.text),
       facts,
       ui.facts({ "Done when": task["done-when"], Why: task.why, Plan: task.plan }),
       task.reason && h("p", { class: "remark" }, task.reason),
+      task.stranded && changes(task),
     ),
     task.result && ui.card("Result", ui.block(task.result, "prose")),
   ];
@@ -84,12 +116,18 @@ function history(checkpoints) {
 export async function task(signal, project, id) {
   const [top, bottom] = [h("div"), h("div")];
   const move = (action) => post(path`/tasks/${id}/state`, { project, action }).then(refresh);
-  const [showTask, showHistory] = [region(top, (found) => details(found, move)), region(bottom, history)];
+  const page = h("div", {}, top, bottom);
+  // Once its work is discarded, a task whose row was deleted is gone.
+  const settled = (outcome) =>
+    fill(page, ui.heading(`Task ${id}`), ui.card(null, h("p", {}, outcome), ui.link("/tasks", "All tasks")));
+  const showTask = region(top, (found) => details(found, move, settled));
+  const showHistory = region(bottom, history);
   async function refresh() {
+    if (!page.contains(top)) return;
     const found = await get(path`/tasks/${id}?project=${project}`);
     showTask(found);
     showHistory(found.artifactPath ? await get(path`/tasks/${id}/checkpoints?project=${project}`) : []);
   }
   await poll(signal, refresh);
-  return [top, bottom];
+  return page;
 }

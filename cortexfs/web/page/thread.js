@@ -131,6 +131,13 @@ function contents(id, steps) {
   });
 }
 
+/** A reply decides whatever is open when it arrives, so it is kept for waking a thread that asks nothing. */
+async function tell(id, text) {
+  const { status, gate, questions, sessionId } = await get(path`/threads/${id}?outputLimit=0`);
+  const mayAsk = status === "running" || gate || questions.length > 0;
+  await post(mayAsk ? path`/sessions/${sessionId}/steer` : path`/threads/${id}/reply`, { text });
+}
+
 export async function thread(signal, id) {
   const [title, state, buttons, about, picture] = ["h1", "span", "div", "div", "div"].map((tag) => h(tag));
   const [activity, unread, request] = [h("div", { class: "activity mono muted" }), h("div"), h("div")];
@@ -139,9 +146,7 @@ export async function thread(signal, id) {
     (step) => stepRow(id, step),
   );
   const [asked, showAsked] = questionList(() => refresh());
-  const reply = ui.messenger("Tell the thread something", (text) =>
-    post(path`/threads/${id}/reply`, { text }).then(refresh),
-  );
+  const reply = ui.messenger("Tell the thread something", (text) => tell(id, text).then(refresh));
   const showAbout = region(about, summary);
   const showRequest = region(request, ui.remainder);
   const showButtons = region(buttons, (now) => controls(id, now, refresh));
@@ -161,11 +166,12 @@ export async function thread(signal, id) {
     showButtons({ status: view.status, branch: branchToLand(view) });
     showRequest(view.userMessage);
     showGraph([diagram, marks(view)]);
-    showAsked(
-      waiting.filter((each) => each.threadId === id || view.questions.some((own) => own.id === each.id)),
+    const open = waiting.filter(
+      (each) => each.threadId === id || view.questions.some((own) => own.id === each.id),
     );
+    showAsked(open);
     showSteps(view.steps);
-    reply.hidden = !isLive(view) || asked.hasChildNodes();
+    reply.hidden = !isLive(view) || open.length > 0;
     if (view.status === "running" && following !== view.runId) {
       following = view.runId;
       showActivity(activity, view, signal);

@@ -3,7 +3,7 @@
 import { events, get, path, poll, post } from "./api.js";
 import { h, region } from "./dom.js";
 import { cost, when } from "./format.js";
-import { card, empty, field, form, heading, link, standing, table } from "./widgets.js";
+import { action, card, empty, field, form, heading, link, standing, table } from "./widgets.js";
 
 const COLUMNS = [
   ["Status", standing],
@@ -87,7 +87,7 @@ export async function threads(signal) {
   };
   const buttons = [
     h("label", { class: "muted" }, all, " Show all"),
-    h("button", { class: "primary", onclick: open }, "New thread"),
+    action("New thread", open, "primary"),
   ];
   return [heading("Threads", h("div", { class: "buttons" }, buttons)), starter, list];
 }
