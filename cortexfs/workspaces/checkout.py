@@ -49,8 +49,15 @@ class Checkout:
         if fresh := not self.folder.exists():
             make_folder(self.folder.parent)
             self._unsupplied.touch()
-        if fresh or not self._admin.exists():
-            self._register()
+        if fresh or not (self._admin / "index").exists():
+            # Checked out aside and renamed: a half-filled folder would read as files that an agent deleted.
+            with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".") as scratch:
+                draft = Path(scratch) / self.worktree.name
+                if fresh or not self._admin.exists():
+                    self._register(draft)
+                self._fill(draft)
+                if not self.folder.exists():
+                    draft.rename(self.folder)
         (self.folder / ".git").unlink(missing_ok=True)
         replace_file(self.folder / ".git", b"gitdir: " + os.fsencode(self._admin) + b"\n", durable=False)
         replace_file(self._admin / "gitdir", os.fsencode(self.folder / ".git") + b"\n", durable=False)
@@ -63,17 +70,20 @@ class Checkout:
             for path in locks:
                 path.unlink(missing_ok=True)
 
-    def _register(self) -> None:
+    def _register(self, draft: Path) -> None:
         if self._admin.exists():
             shutil.rmtree(self._admin)
         if not self.repository.commit_of(self._branch):
             self.repository("branch", "--no-track", "--", self.worktree.branch, self.worktree.base)
-        # Checked out aside and renamed: a half-filled folder would read as files that an agent deleted.
-        with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".") as scratch:
-            draft = Path(scratch) / self.worktree.name
-            self.repository("worktree", "add", "-q", str(draft), self.worktree.branch)
-            if not self.folder.exists():
-                draft.rename(self.folder)
+        self.repository("worktree", "add", "-q", "--no-checkout", str(draft), self.worktree.branch)
+
+    def _fill(self, draft: Path) -> None:
+        """Git outlives a kill of ours. Here it writes only beside the draft, so it harms no later attempt."""
+        draft.mkdir(exist_ok=True)
+        index = draft.with_name(".index")
+        git = self.git.over(draft).with_index(index)
+        git("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
+        replace_file(self._admin / "index", index.read_bytes())
 
     def note_supplied(self, copies: Sequence[str], *, set_up: bool) -> None:
         if copies or set_up:

@@ -189,3 +189,20 @@ async def test_a_folder_that_a_kill_left_half_made_is_cleared_away(home, worktre
     write(home.worktrees, {".k1ll3d00/work-123456/a": "1\n"})
     assert await worktrees.remove_if_clean(await worktrees.create(origin, "work")) is None
     assert not list(home.worktrees.iterdir())
+
+
+async def test_a_worktree_of_a_sparse_checkout_is_sparse_and_clean(worktrees, workspaces, origin, workspace):
+    commit(workspace, {"near/c": "3\n", "far/d": "4\n"})
+    git(workspace, "sparse-checkout", "set", "near")
+    ref = await worktrees.create(origin, "work")
+    assert sorted(contents(workspaces.path(ref))) == ["a", "b", "near/c"]
+    assert await worktrees.remove_if_clean(ref) is None
+
+
+async def test_a_worktree_that_a_kill_left_without_an_index_gets_one(worktrees, workspaces, origin):
+    ref = await worktrees.create(origin, "work")
+    folder = workspaces.path(ref)
+    write(folder, {"a": "changed\n"})
+    (folder / git(folder, "rev-parse", "--git-path", "index")).unlink()
+    worktrees.open(ref).attach()
+    assert git(folder, "diff", "--name-only", "HEAD") == "a"
