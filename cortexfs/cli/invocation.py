@@ -32,10 +32,15 @@ class Invocation(msgspec.Struct, frozen=True):
         import asyncio
 
         from cortexfs.runtime.client import perform
+        from cortexfs.runtime.impatience import second_ctrl_c_leaves
+
+        async def performed() -> Result:
+            with second_ctrl_c_leaves():
+                return await perform(self.home, operation, request)
 
         require_utf8(request)
         self.prepare()
-        return asyncio.run(perform(self.home, operation, request))
+        return asyncio.run(performed())
 
     def prepare(self) -> None:
         """Create the Home if this is its first use."""

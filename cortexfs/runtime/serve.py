@@ -14,6 +14,7 @@ from cortexfs.home.lock import HomeBusyError, Owner, read_owner
 from cortexfs.home.paths import Home
 from cortexfs.runtime.api.owner import owner_status, stop_server
 from cortexfs.runtime.client import Client, UnreachableError, find_owner
+from cortexfs.runtime.impatience import second_ctrl_c_leaves
 from cortexfs.runtime.operations import Nothing
 
 if TYPE_CHECKING:
@@ -42,8 +43,9 @@ async def serve(
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, runtime.stopping.set)
-        on_ready()
-        await runtime.stopping.wait()
+        with second_ctrl_c_leaves():
+            on_ready()
+            await runtime.stopping.wait()
         log.info("Stopping.")
     if runtime.store.failure:
         raise runtime.store.failure
