@@ -22,8 +22,11 @@ _CHOICES = {
 }
 
 
-def asking(anchor: ReplyAnchor, id: str, kind: str, text: str, options: tuple[str, ...] = ()) -> Post:
-    lines = [text, *(f"- {option}" for option in options), _HOW_TO_ANSWER[kind]]
+def asking(
+    anchor: ReplyAnchor, id: str, kind: str, text: str, options: tuple[str, ...] = (), rule: str | None = None
+) -> Post:
+    always = [f'"Always allow" adds this rule to the project: {rule}'] if rule else []
+    lines = [text, *(f"- {option}" for option in options), *always, _HOW_TO_ANSWER[kind]]
     return Post(anchor.channel, anchor.message, "\n".join(lines), asks=_name(id), choices=_CHOICES[kind])
 
 

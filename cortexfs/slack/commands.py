@@ -93,6 +93,7 @@ class Command:
             case "cancel":
                 return await self._cancel(rest)
             case "resume":
+                await self._require_free(rest or self._current())
                 await runtime.resume(rest or self._current(), options=self._options)
             case "add":
                 agent, message = _first_word(rest)
@@ -100,6 +101,7 @@ class Command:
                     return HELP
                 await runtime.add_agent(self._current(), agent, message, options=self._options)
             case _:
+                await self._require_free()
                 await runtime.run_thread(
                     word, rest, workspace=self._workspace(), metadata=self._metadata, options=self._options
                 )
@@ -163,7 +165,9 @@ class Command:
         anchor = self._incoming.anchor
         if waiting and not self._outbox.will_ask(anchor.channel, anchor.message):
             id, question = next(iter(waiting.items()))
-            self._outbox.add(asking(anchor, id, question.kind, question.text, question.options))
+            self._outbox.add(
+                asking(anchor, id, question.kind, question.text, question.options, question.rule)
+            )
 
     async def _cancel(self, id: str) -> str | None:
         if not (id or self._topic):
@@ -175,6 +179,16 @@ class Command:
         id = id or self._current()
         await self._runtime.cancel(id)
         return f"Cancelled {id}."
+
+    async def _require_free(self, thread: str | None = None) -> None:
+        """Replies and buttons go to a topic's latest thread, so one that still needs them keeps the topic."""
+        if (topic := self._topic) and topic.thread != thread:
+            view = await self._view(topic.thread)
+            if view.status in ACTIVE:
+                raise CortexError(
+                    f"{view.id} is still {view.status} here, so nothing was started. "
+                    "Send that as a new message in the channel."
+                )
 
     def _current(self) -> str:
         if topic := self._topic or self._memory.latest(self._channel):

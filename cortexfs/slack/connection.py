@@ -45,7 +45,7 @@ class Slack:
         self._web = AsyncWebClient(bot_token, address, retry_handlers=[])
 
     def split(self, text: str) -> list[str]:
-        return markup.split(text)
+        return markup.split(markup.visible(text))
 
     async def listen(self, accept: Callable[[Incoming], bool]) -> None:
         """Each connection gets a fresh address. Left to itself, the SDK tries an expired one for ever."""

@@ -98,6 +98,10 @@ class Outbox:
             self._pause(error)
             return
         except RejectedError as error:
+            if replacing:
+                _log.warning("Slack refused an update (%s), so it becomes a new message.", error)
+                del cards[post.key]
+                return
             _log.error("Slack refused a post to %s, which is dropped: %s", post.channel, error)
         self._failures, now = 0, time.monotonic()
         self._next_in[post.channel] = now + SECONDS_PER_POST

@@ -15,6 +15,7 @@ class Progress:
         self._anchor = anchor
         self._run = self._root = self._subject = self._title = self._said = ""
         self._spent = Decimal(0)
+        self._is_resumed = self._is_limited = False
         self._work: dict[str, list[str]] = {}
         """What the steps at each thread's position said: that is what an approval is about."""
 
@@ -30,8 +31,9 @@ class Progress:
                 self._run, self._root = event["runId"], event["sessionId"]
                 self._title = self._subject = event.get("threadId") or self._run
                 yield self._card("started")
-            case "thread_started" if event["threadId"] == self._subject and event["template"]:
-                self._title = f"{event['template']} {self._subject}"
+            case "thread_started" if event["threadId"] == self._subject:
+                self._title = " ".join(filter(None, (event["template"], self._subject)))
+                self._is_resumed = event["resumed"]
             case "step_started":
                 who = ":".join(filter(None, (event["agent"], event["stage"])))
                 yield self._card(f"step {event['step']}, {who}")
@@ -40,7 +42,7 @@ class Progress:
             case "transition" | "thread_finished":
                 self._work.pop(event["threadId"], None)
             case "attempt_finished":
-                self._spent = event["runKnownCostUsd"]
+                yield from self._attempted(event)
             case "message" if event["sessionId"] == self._root:
                 self._said = event["text"]
                 yield self._post(self._said)
@@ -53,16 +55,28 @@ class Progress:
             case "result":
                 yield from self._result(event)
 
+    def _attempted(self, event: Told) -> Iterator[Post]:
+        self._spent = event["runKnownCostUsd"]
+        if self._is_limited and not event["error"]:
+            self._is_limited = False
+            yield self._card("going on")
+
     def _waiting(self, event: Told) -> Iterator[Post]:
         if event["reason"] == "approval":
             text = "\n\n".join([*self._work.pop(event["threadId"], ()), event["text"]])
             question = asking(self._anchor, event["gate"], "approval", text)
         elif "questionId" in event:
             question = asking(
-                self._anchor, event["questionId"], event["kind"], event["text"], event.get("options", ())
+                self._anchor,
+                event["questionId"],
+                event["kind"],
+                event["text"],
+                event["options"],
+                event["rule"],
             )
         else:
-            until = f" until {event['until']:%Y-%m-%d %H:%M %Z}" if "until" in event else ""
+            self._is_limited = "until" in event
+            until = f" until {event['until']:%Y-%m-%d %H:%M %Z}" if self._is_limited else ""
             yield self._card(f"waiting{until}: {event['text']}")
             return
         yield self._card("waiting for you")
@@ -72,7 +86,8 @@ class Progress:
         """An update to the card notifies nobody, so any ending but a chat's reply is also a message."""
         ending = f"{self._title}: {verdict(event['status'], event['stopReason'], event['approved'])}"
         waits = event["status"] == "waiting"
-        card = f"{ending} · {spend(event['accounting'])}"
+        since = "since it went on: " if self._is_resumed else ""
+        card = f"{ending} · {since}{spend(event['accounting'])}"
         yield self._post(card, card=self._run, cancels=self._subject if waits else None, is_last=True)
         if waits or (self._said and not event["exitCode"]):
             return

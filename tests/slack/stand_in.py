@@ -144,7 +144,9 @@ class StandIn:
         if method == "chat.postMessage":
             self.messages.append(message := body | {"ts": self._ts(), "versions": []})
         else:
-            message = next(each for each in self.messages if each["ts"] == body["ts"])
+            message = next((each for each in self.messages if each["ts"] == body["ts"]), None)
+            if message is None:
+                return failure("message_not_found")
             message |= body
         message["versions"].append(body["text"])
         if self.unconfirmed and method == "chat.postMessage":

@@ -69,3 +69,28 @@ def test_a_child_threads_gate_is_answered_under_its_parent(team, slack):
     slack.say("yes", under=topic)
     slack.expect(topic, "All done.")
     assert "has ended: completed, approved" in team.heard["boss"][-1].text
+
+
+def test_a_request_cannot_be_disguised_and_shows_the_rule_that_always_adds(team, slack, tmp_path):
+    team.agent("worker", write(tmp_path / "out\u202etxt.sh", "x"), "done")
+    server = team.cortexfs.serve()
+    asked = slack.expect(slack.say("!thread worker Write"), "Answer with a button")
+    assert "out\\u202etxt.sh" in asked["text"]
+    assert "\u202e" not in asked["text"]
+    (question,) = server.get("/v1/questions")
+    assert f"adds this rule to the project: {question['rule'][:20]}" in asked["text"]
+
+
+def test_a_second_thread_does_not_take_the_conversation_from_one_that_waits(team, slack):
+    team.agent("writer", "A draft.")
+    team.agent("editor", "Edited.", "Edited again.")
+    team.template(["writer", "editor"], edge("writer", "editor", gate("Edit?")))
+    team.cortexfs.serve()
+    topic = slack.say("!thread flow Write")
+    approval = slack.expect(topic, "Edit?")
+    slack.say("!thread editor Something else", under=topic)
+    slack.expect(topic, "nothing was started")
+    slack.click(approval, "Approve")
+    slack.expect(topic, "Edited.")
+    slack.say("!thread editor Something else", under=topic)
+    slack.expect(topic, "Edited again.")

@@ -6,6 +6,8 @@ from cortexfs.slack.channel import Post
 from cortexfs.slack.connection import Slack
 from cortexfs.slack.memory import Memory
 from tests.support.cli import wait_until
+from tests.support.model_server import Call, Reply
+from tests.threads.team import Hold
 
 
 def test_a_post_that_arrived_unconfirmed_is_not_repeated_even_after_a_crash(team, slack):
@@ -50,3 +52,37 @@ def test_a_long_text_keeps_both_ends_and_a_full_outbox_its_newest_posts(home):
     for number in range(outbox.MAX_WAITING + 1):
         box.add(Post("C1", None, str(number)))
     assert [post.text for post in waiting] == [str(n + 1) for n in range(outbox.MAX_WAITING)]
+
+
+def test_the_ending_and_cost_arrive_when_the_progress_message_was_deleted(team, slack):
+    team.script("other", hold := Hold("Done."))
+    team.cortexfs.serve()
+    topic = slack.say("Hello")
+    slack.messages.remove(slack.expect(topic, "step 1", card=True))
+    hold.released.set()
+    slack.expect(topic, "completed · 1 call · $0.000", card=True)
+
+
+def test_the_progress_message_stops_waiting_once_the_provider_answers(team, slack):
+    limited = Reply("slow down", status=429, headers={"Retry-After": "2"})
+    team.script("other", limited, Call("Glob", {"pattern": "*"}), hold := Hold())
+    team.cortexfs.serve()
+    topic = slack.say("Hello")
+    slack.expect(topic, "waiting until", card=True)
+    slack.expect(topic, "going on", card=True)
+    hold.released.set()
+
+
+def test_a_request_is_put_once_and_its_button_works_after_a_crash(team, slack, tmp_path):
+    team.agent("worker", Call("Write", {"file_path": str(tmp_path / "out"), "content": "x"}), "Written.")
+    server = team.cortexfs.serve()
+    topic = slack.say("!thread worker Write")
+    asked = slack.expect(topic, "Answer with a button")
+    server.process.kill()
+    server.process.wait()
+    team.cortexfs.serve()
+    slack.click(asked, "Allow")
+    slack.expect(topic, "Written.")
+    slack.expect(topic, "completed · since it went on: 1 call", card=True)
+    assert sum("Answer with a button" in each["text"] for each in slack.under(topic)) == 1
+    assert (tmp_path / "out").exists()
