@@ -385,16 +385,18 @@ def freeze(page):
 def test_a_message_to_a_thread_does_not_decide_a_gate_that_opened_meanwhile(
     page, cortexfs, server, model_server, workspace
 ):
-    model_server.script(hold := Hold("Made."))
+    model_server.script(hold := Hold("Made."), "Noted.")
     page.goto(f"/#/threads/{start(server, workspace, gated(cortexfs))['threadId']}")
     (box := page.get_by_label("Tell the thread something")).fill("yes")
     freeze(page)
     hold.released.set()
     waiting = wait_until(lambda: server.get("/v1/questions"))
-    with page.expect_response(lambda response: response.request.method == "POST"):
-        box.press("Enter")
-    assert server.get("/v1/questions") == waiting
+    box.press("Enter")
     expect(page.get_by_text("Not yet read: yes")).to_be_visible()
+    assert server.get("/v1/questions") == waiting
+    press(page, "Approve")
+    expect(page.locator("summary").last).to_contain_text("Noted.")
+    assert "yes" in model_server.requests[-1].prompt
 
 
 def test_a_refused_answer_stays_in_view_when_its_question_goes(
