@@ -28,6 +28,8 @@ class UsdTotals(Shape, frozen=True):
     reported: Decimal | None
     subscription_equivalent: Decimal
     historical: Decimal
+    billed: Decimal
+    """The same as `total`, without the calls of unknown cost."""
 
 
 class Accounting(Shape, frozen=True):
@@ -107,6 +109,7 @@ class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
                 self.reported if self.reported_attempts else None,
                 self.subscription_equivalent,
                 self.historical,
+                self.billed,
             ),
         )
 

@@ -27,10 +27,8 @@ def spend(accounting: Accounting) -> str:
     money, calls = accounting.usd, accounting.calls
     parts = [f"{calls} call{'s' * (calls != 1)}"]
     if money.total is None:
-        known = money.reported or money.estimated
-        parts.append(
-            f"cost unknown for {accounting.unknown_calls}" + (f", {usd(known)} known" if known else "")
-        )
+        known = f", {usd(money.billed)} known" if money.billed else ""
+        parts.append(f"cost unknown for {accounting.unknown_calls}{known}")
     elif money.total or not money.subscription_equivalent:
         parts.append(usd(money.total))
     if money.subscription_equivalent:

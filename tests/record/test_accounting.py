@@ -4,6 +4,7 @@ from decimal import Decimal
 from cortexfs.record.accounting import Ledger, Totals
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted, Cost, Tokens
 from cortexfs.record.events import Stamp
+from cortexfs.reports.phrases import spend
 
 
 def totals(*attempts):
@@ -30,6 +31,15 @@ def test_one_unknown_attempt_leaves_the_total_unknown_and_counts_against_caps():
         ("b", None, None, {}),
     )
     assert (sums.unknown_calls, sums.accounting().usd.total, sums.known, sums.capped) == (2, None, 1, 3)
+
+
+def test_what_is_known_beside_an_unknown_call_adds_reported_and_estimated_costs():
+    sums = totals(
+        ("a", "ok", Cost(reported=Decimal(2)), {}),
+        ("b", "ok", Cost(Decimal(1)), {}),
+        ("c", "ok", Cost(unknown="no price is known"), {}),
+    )
+    assert spend(sums.accounting()) == "3 calls · cost unknown for 1, $3.00 known"
 
 
 def test_each_kind_of_money_stays_apart():

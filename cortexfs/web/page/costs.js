@@ -4,13 +4,11 @@ import { cost, count, endpoint, usd } from "./format.js";
 import { facts, table } from "./widgets.js";
 
 /** What is known to be spent, with what a subscription covered. */
-export const known = (money) => billed(money) + money.subscriptionEquivalent;
-
-const billed = (money) => money.reported ?? money.estimated;
+export const known = (money) => money.billed + money.subscriptionEquivalent;
 
 export const spending = ({ calls, attempts, unknownCalls, tokens, usd: money }) =>
   facts({
-    Billed: cost(money.total, billed(money)),
+    Billed: cost(money.total, money.billed),
     "Of unknown cost": unknownCalls > 0 && count(unknownCalls, "call"),
     "On a subscription": money.subscriptionEquivalent > 0 && usd(money.subscriptionEquivalent),
     Calls: attempts > calls ? `${calls} (${attempts} attempts)` : calls,
