@@ -21,13 +21,16 @@ class Steering(Waking):
         """Join the session's next model call, or wake it. The message is durable when this returns."""
         self.post(session, text, key)
 
-    async def reply(self, thread: str, text: str) -> RunHandle | None:
-        """Answer what the thread asks, else leave the text for its next step. Gives the run, if one began."""
+    async def reply(self, thread: str, text: str, *, decides: bool = True) -> RunHandle | None:
+        """Answer what the thread asks, else leave the text for its next step. Gives the run, if one began.
+
+        Without `decides` it answers nothing: for text that was written before any question was seen.
+        """
         with self.holding(thread) as tree:
             found = tree.state(Threads)[plain(thread)]
-            if asked := _questions_of(tree, found.session):
+            if decides and (asked := _questions_of(tree, found.session)):
                 return await self._answer(tree, asked[0], questions.read_answer(asked[0].question, text))
-            return await self._reply(tree, found.id, text)
+            return await self._reply(tree, found.id, text, decides=decides)
 
     async def answer(self, question: str, answer: Answer) -> RunHandle | None:
         if thread := thread_of_gate(question):
@@ -57,8 +60,10 @@ class Steering(Waking):
                 )
             return await self._reply(tree, found.id, text)
 
-    async def _reply(self, tree: LiveTree, thread: str, text: str) -> RunHandle | None:
-        wakes = await self.engine.reply(tree, thread, text)
+    async def _reply(
+        self, tree: LiveTree, thread: str, text: str, *, decides: bool = True
+    ) -> RunHandle | None:
+        wakes = await self.engine.reply(tree, thread, text, decides=decides)
         await tree.sync()
         return await self._resume_if(wakes, tree, thread)
 

@@ -161,7 +161,7 @@ class Engine:
         )
         return await self._run(run, thread)
 
-    async def reply(self, tree: LiveTree, id: str, text: str) -> bool:
+    async def reply(self, tree: LiveTree, id: str, text: str, *, decides: bool = True) -> bool:
         """Decide an approval, or leave a message for the next step. True if it must now be resumed."""
         thread = tree.state(Threads)[id]
         if thread.is_done:
@@ -171,7 +171,7 @@ class Engine:
         if not text.strip():
             raise CortexError("The reply is empty.")
         wait = thread.round.wait
-        if wait and wait.question is not None and thread.round.decision is None:
+        if decides and wait and wait.question is not None and thread.round.decision is None:
             tree.commit(ev.PersonDecided(id, read_decision(text)))
         else:
             tree.commit(*inbox.deliver(tree, thread.session, "steer", text))

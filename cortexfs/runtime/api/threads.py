@@ -82,6 +82,8 @@ class ThreadQuery(Model, frozen=True):
 class Reply(Model, frozen=True):
     id: str
     text: str
+    decides: bool = True
+    """If false, the text is only a message, also when a question or an approval has opened meanwhile."""
 
 
 class Delivered(Shape, frozen=True):
@@ -175,7 +177,7 @@ async def cancel_thread(runtime: "Runtime", request: ById) -> Cancelled:
 @owned("POST", "/v1/threads/{id}/reply")
 async def reply_to_thread(runtime: "Runtime", request: Reply) -> Delivered:
     """Leave a message for a thread, or decide the approval that it waits for."""
-    handle = await runtime.reply(request.id, request.text)
+    handle = await runtime.reply(request.id, request.text, decides=request.decides)
     return Delivered(request.id, Started.of(handle) if handle else None)
 
 

@@ -131,12 +131,8 @@ function contents(id, steps) {
   });
 }
 
-/** A reply decides whatever is open when it arrives, so it is kept for waking a thread that asks nothing. */
-async function tell(id, text) {
-  const { status, gate, questions, sessionId } = await get(path`/threads/${id}?outputLimit=0`);
-  const mayAsk = status === "running" || gate || questions.length > 0;
-  await post(mayAsk ? path`/sessions/${sessionId}/steer` : path`/threads/${id}/reply`, { text });
-}
+/** A question may have opened since the last refresh, and the text must not answer it. */
+const tell = (id, text) => post(path`/threads/${id}/reply`, { text, decides: false });
 
 export async function thread(signal, id) {
   const [title, state, buttons, about, picture] = ["h1", "span", "div", "div", "div"].map((tag) => h(tag));
