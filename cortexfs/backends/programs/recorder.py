@@ -181,10 +181,10 @@ class Recorder:
             return
         outcome = None
         try:
-            await tree.sync()
+            await attempt.depart()
             outcome = await self._forward(request, tree.secrets.mask_bytes(request.body), send, attempt)
         finally:
-            outcome = outcome or attempt.finish("the program hung up", cancelled=True)
+            outcome = outcome or attempt.finish("the program hung up", sent=attempt.departed, cancelled=True)
             tree.commit(outcome.event)
             if outcome.fault and len(self._retriable) < _REMEMBERED_FAILURES:
                 self._retriable[hash(request.body)] = call.id
