@@ -161,7 +161,7 @@ def _echo_report(report: "Report") -> None:
     spent = f"{usd(money.total)} billed for {accounting.calls} model calls"
     if money.total is None:
         spent = f"{accounting.calls} model calls, {accounting.unknown_calls} of unknown cost; "
-        spent += f"the others are estimated at {usd(money.estimated)}"
+        spent += f"the others cost {usd(money.billed)}"
     if money.subscription_equivalent:
         spent += f", and {usd(money.subscription_equivalent)} worth under a subscription"
     echo(f"Since {local_time(report.since)}: {spent}.")
@@ -189,6 +189,7 @@ def _echo_task(task: "TaskReport") -> None:
     details = {
         "": [task.note],
         "on branch: ": [task.branch or ""],
+        "warning: ": task.warnings,
         "denied: ": task.denials,
         "would be allowed by: ": task.rules,
         "assumed: ": task.assumptions,

@@ -12,14 +12,14 @@ from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import State, faults, standing
 from cortexfs.backlog.stranded import advice, stranded
 from cortexfs.backlog.task import Task
-from cortexfs.errors import CortexError, DamageError, NotFoundError
+from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
 from cortexfs.home.lock import read_owner
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
 from cortexfs.reports.stats import spent_in, spent_since
 from cortexfs.reports.summaries import known_cost
-from cortexfs.reports.threads import thread_status
+from cortexfs.reports.threads import ThreadView, thread_status
 
 
 class TaskReport(Shape, frozen=True):
@@ -36,6 +36,8 @@ class TaskReport(Shape, frozen=True):
     assumptions: list[str]
     awaits_approval: bool
     """Its thread stands at an approval, whose question is the note."""
+    warnings: list[str]
+    """Those of its latest thread, such as for changes that no reviewer saw."""
 
 
 class ProjectReport(Shape, frozen=True):
@@ -94,12 +96,13 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
     work = board.work_on(task.id)
     state, reason = standing(board, task)
     note = task.completed_note or "" if state == "done" else reason
-    question = None
+    view = None
     try:
         found = read_findings(desk.home, work.sessions, since)
-        question = _open_approval(desk.home, work.thread) if state == "claimed" and work.thread else None
-    except DamageError as error:
+        view = _thread(desk.home, work.thread) if work.thread else None
+    except (ConflictError, DamageError) as error:
         found, note = Findings([], [], []), f"{note} {error}"
+    question = view.wait.question if state == "claimed" and view and view.gate and view.wait else None
     branch = work.worktree.worktree.branch if work.worktree and work.worktree.worktree else None
     cost = known_cost(spent_in(desk.home, work.sessions))
     return TaskReport(
@@ -114,15 +117,15 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
         found.rules,
         found.assumptions,
         question is not None,
+        view.warnings if view else [],
     )
 
 
-def _open_approval(home: Home, thread: str) -> str | None:
+def _thread(home: Home, id: str) -> ThreadView | None:
     try:
-        view = thread_status(home, thread, output_limit=0)
+        return thread_status(home, id, output_limit=0)
     except NotFoundError:
-        return None  # The task is claimed, and its thread has yet to begin.
-    return view.wait.question if view.gate and view.wait else None
+        return None  # It has yet to begin, or was deleted.
 
 
 def _commands(project: str, tasks: list[TaskReport], *, landable: bool) -> Iterator[str]:

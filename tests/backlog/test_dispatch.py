@@ -293,3 +293,12 @@ def test_no_part_of_a_credential_in_a_task_is_committed(tasks, home, workspace, 
     tasks.add(f"job:a {'.' * 50} {token}")
     tasks("run")
     assert "ghp_" not in git(home.root, "log", "-p") + git(workspace, "log", "-p", "cortex/app")
+
+
+def test_the_report_names_changes_that_no_reviewer_saw(tasks, workspace, model_server):
+    repository(workspace)
+    model_server.script("Made.", Call("Bash", {"command": "echo pass > parser.py"}), "[APPROVED]")
+    tasks.add("Make it", template="coder-review")
+    tasks("run")
+    report = tasks.command("report").stdout
+    assert "warning: reviewer approved after changing these itself: parser.py" in report
