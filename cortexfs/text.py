@@ -1,5 +1,15 @@
 """Text, made fit to be shown and recorded."""
 
+import re
+
+UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Control characters, the marks that reverse the direction of text, and bytes that were not text."""
+
+
+def safe(text: str) -> str:
+    """The text with all that a terminal would obey, or that could disguise a path, written as an escape."""
+    return UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
 
 def printable(text: str) -> str:
     """A file's name need not be UTF-8. The bytes that are not are written out, as in `caf\\xe9.txt`."""

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cortexfs.cli.output import safe
 from cortexfs.errors import CortexError
 from cortexfs.home.paths import Home
+from cortexfs.text import safe
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

@@ -1,6 +1,5 @@
 """What commands print. Data goes to stdout, remarks to stderr, and no text can steer the terminal."""
 
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -10,14 +9,7 @@ import click
 
 from cortexfs.home.model import to_json
 from cortexfs.reports.phrases import usd
-
-# Control characters, the marks that reverse the direction of text, and bytes that were not text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def safe(text: str) -> str:
-    """The text with everything that a terminal would obey written out as an escape."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+from cortexfs.text import safe
 
 
 def one_line(text: str, limit: int = 200) -> str:

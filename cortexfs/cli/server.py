@@ -8,11 +8,12 @@ import sys
 import click
 
 from cortexfs.cli.invocation import Invocation, invoked
-from cortexfs.cli.output import echo, echo_json, note, safe
+from cortexfs.cli.output import echo, echo_json, note
 from cortexfs.home.lock import read_owner
 from cortexfs.runtime import serve as server
 from cortexfs.runtime.api.owner import owner_status
 from cortexfs.runtime.operations import Nothing
+from cortexfs.text import safe
 from cortexfs.web.files import PAGES, page_address
 
 

@@ -7,7 +7,7 @@ import click
 
 from cortexfs.cli.completion import session_ids
 from cortexfs.cli.invocation import Invocation, invoked, read_text
-from cortexfs.cli.output import cost, echo, fields, local_time, note, one_line, safe, table
+from cortexfs.cli.output import cost, echo, fields, local_time, note, one_line, table
 from cortexfs.cli.quantities import mebibytes
 from cortexfs.cli.stats import account_fields
 from cortexfs.home.model import to_json
@@ -19,7 +19,7 @@ from cortexfs.reports.sessions import SessionRow, session_named
 from cortexfs.reports.transcript import PREVIEW, TOOL_PREVIEW
 from cortexfs.runtime.api import sessions as api
 from cortexfs.runtime.operations import ById
-from cortexfs.text import shorten
+from cortexfs.text import safe, shorten
 
 
 @click.group()

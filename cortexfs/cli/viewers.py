@@ -12,13 +12,14 @@ from typing import TextIO
 import click
 import msgspec
 
-from cortexfs.cli.output import echo, note, safe
+from cortexfs.cli.output import echo, note
 from cortexfs.cli.progress import Line, Progress
 from cortexfs.errors import CortexError, Exit
 from cortexfs.home.model import to_json
 from cortexfs.record.accounting import Totals
 from cortexfs.reports.narration import VERSION, Told
 from cortexfs.reports.results import RunResult
+from cortexfs.text import safe
 
 
 @contextmanager

@@ -1,19 +1,15 @@
 """`transcript.md`. What users and models wrote is indented as code, so it can never pass for structure."""
 
-import re
-
 from cortexfs.record.conversation import MessageAdded, ToolStarted
 from cortexfs.record.events import Event, Stamp
 from cortexfs.record.messages import AssistantMessage, ToolMessage
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import RunFinished, RunStarted, SessionCreated
-from cortexfs.text import shorten
+from cortexfs.text import UNSEEN, shorten
 from cortexfs.threads.events import StepStarted
 
 PREVIEW = 1200
 TOOL_PREVIEW = 240
-
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Transcript:
@@ -81,7 +77,7 @@ class Transcript:
         self._speaker = None
 
     def _add(self, text: str) -> None:
-        self._body += _CONTROL.sub("\ufffd", text.replace("\r\n", "\n")).encode()
+        self._body += UNSEEN.sub("\ufffd", text.replace("\r\n", "\n")).encode()
 
 
 def transcript(tree: Tree) -> bytes:

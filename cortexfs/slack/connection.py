@@ -17,6 +17,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from cortexfs.sessions.events import ReplyAnchor
 from cortexfs.slack import markup
 from cortexfs.slack.channel import Incoming, Post, RejectedError, UnavailableError
+from cortexfs.text import safe
 
 CANCEL, ANSWER = "cancel", "answer:"
 """The ids of our buttons. An answer's goes on with its text."""
@@ -45,7 +46,7 @@ class Slack:
         self._web = AsyncWebClient(bot_token, address, retry_handlers=[])
 
     def split(self, text: str) -> list[str]:
-        return markup.split(markup.visible(text))
+        return markup.split(safe(text))
 
     async def listen(self, accept: Callable[[Incoming], bool]) -> None:
         """Each connection gets a fresh address. Left to itself, the SDK tries an expired one for ever."""

@@ -6,18 +6,12 @@ MAX_LENGTH = 3000
 """Of one escaped piece, in UTF-16 units. It is the most that a section block takes."""
 
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LINK = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 
 
 def escape(text: str) -> str:
     """Every mention and link needs a `<`, so none can come of the result."""
     return text.translate(str.maketrans(_ESCAPES))
-
-
-def visible(text: str) -> str:
-    """Control characters and marks that reverse text as escapes, so that no path looks like another."""
-    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def plain(markup: str) -> str:

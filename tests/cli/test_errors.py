@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortexfs.cli.output import one_line, safe
+from cortexfs.cli.output import one_line
+from cortexfs.text import safe
 
 
 def refusal(cortexfs, model, *args):
