@@ -183,7 +183,7 @@ class Job:
     ) -> Surroundings:
         """For a step or, without a number, for a hook's agent. `artifact` is the file that it adds to."""
         site = replace(self.site, before_write=self._first_write(step))
-        if artifact and artifact is not self.artifact:
+        if artifact and artifact != self.artifact:
             # A branch may only read the shared folders, where the other branches' copies are.
             shared = self._shared_folders()
             others = (folder for folder in site.write if folder not in shared)

@@ -84,7 +84,7 @@ class Steps:
         session = job.session_of(agent.name) if agent.persist_session else None
         version = job.record_artifact(job.artifact, thread.artifact)
         path = self._artifact_of(number, agent.name)
-        if path and path is not job.artifact:
+        if path and path != job.artifact:
             write_artifact(path, job.versions.text(version))
         mail = job.mail
         texts = [*(item.text for item in mail), *notes]
