@@ -66,12 +66,13 @@ class RunEvents:
         self._hear(((event,), stamp) for event, stamp in found)
 
     def _hear(self, lines: Iterable[Transaction]) -> None:
-        for events, stamp in () if self._result else lines:
+        for events, stamp in lines:
             for event in events:
+                if self._result:
+                    return
                 if told := self._narrator.tell(event, stamp):
                     if told.get("artifactPath"):
                         told["artifactPath"] = str(self._home.root / told["artifactPath"])
                     self._unread.append(told)
-                elif type(event) is RunFinished and event.id == self._run:
+                elif isinstance(event, RunFinished) and event.id == self._run:
                     self.end(at=stamp.at)
-                    return

@@ -30,7 +30,7 @@ def plain(id: str) -> str:
 
 def qualified(id: str, key: str) -> str:
     """What the user types to mean this id in this tree."""
-    return id + key[len(plain(key)) :] if "." in key else id
+    return id + key[len(plain(key)) :]
 
 
 def find(home: Home, id: str, *reducers: type[Reducer]) -> Tree:

@@ -128,11 +128,9 @@ class _BusyViews:
         records = self._tree.state(Delegations)
         session = records.all[delegation].created.session
         if len(records.served[session]) == 1:
-            try:
+            with _or_later(self._tree):
                 self._files.write_session(session)
-            except OSError:
-                return  # The next update tries again, and reports it.
-            self._ahead[session] = self._tree.size
+                self._ahead[session] = self._tree.size
 
     def _update(self) -> None:
         tree = self._tree

@@ -22,12 +22,7 @@ class Slots:
         self._arrivals = count()
         self._timer: asyncio.TimerHandle | None = None
         self._queues: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
-        self._held: dict[str, int] = {}
-        self._total = 0
-
-    @property
-    def running(self) -> Counter[str]:
-        return +Counter(self._held)
+        self.running: Counter[str] = Counter()
 
     def queued(self) -> Counter[str]:
         return +Counter(
@@ -38,7 +33,7 @@ class Slots:
         if self._queues:
             self.reconsider()
         if free := self._has_room() and self._has_room_for(key):
-            self._count(key, 1)
+            self.running[key] += 1
         return free
 
     async def take(self, key: str) -> None:
@@ -57,14 +52,16 @@ class Slots:
             raise
 
     def give_back(self, key: str) -> None:
-        self._count(key, -1)
+        self.running[key] -= 1
+        if not self.running[key]:
+            del self.running[key]
         if self._queues:
             self.reconsider()
 
     def reconsider(self) -> None:
         """Admit whatever fits now."""
         while (key := self._next()) is not None and self._has_room():
-            self._count(key, 1)
+            self.running[key] += 1
             self._queues[key].popleft()[1].set_result(None)
 
     def _next(self) -> str | None:
@@ -76,15 +73,12 @@ class Slots:
         eligible = filter(self._has_room_for, self._queues)
         return min(eligible, key=lambda key: self._queues[key][0][0], default=None)
 
-    def _count(self, key: str, change: int) -> None:
-        self._held[key] = self._held.get(key, 0) + change
-        self._total += change
-
     def _has_room(self) -> bool:
-        return self._total < self._limit(self._total)
+        running = self.running.total()
+        return running < self._limit(running)
 
     def _has_room_for(self, key: str) -> bool:
-        return self._per_key is None or self._held.get(key, 0) < self._per_key
+        return self._per_key is None or self.running[key] < self._per_key
 
     def _poll(self) -> None:
         if self._queues and self._timer is None:
@@ -156,10 +150,9 @@ class Seat:
         clock.count(working=1)
 
     def leave(self) -> None:
-        if not self._left:
-            self._become(None)
-            self._left = True
-            self._give_back()
+        self._become(None)
+        self._left = True
+        self._give_back()
 
     def _give_back(self) -> None:
         while self._held:
