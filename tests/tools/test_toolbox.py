@@ -24,6 +24,11 @@ async def test_schemas_are_plain_and_valid(bench):
         assert "$ref" not in str(each.schema)
 
 
+async def test_a_length_limit_is_enforced_though_no_schema_names_it(bench):
+    assert "maxLength" not in str([each.schema for each in bench.toolbox.visible])
+    assert "10000" in await bench.fails("Grep", pattern="x" * 10_001)
+
+
 async def test_an_agent_has_only_its_listed_tools(bench):
     bench.new_turn(
         Agent("reader", tools=("Read", "Grep", "WebSearch")),
