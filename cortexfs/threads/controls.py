@@ -46,7 +46,7 @@ class Controls:
     def __init__(
         self, thread: Thread, backlog: Backlog | None, children: Children, checkpointed: Callable[[], bool]
     ) -> None:
-        """`checkpointed` says whether the present step has changed the artifact."""
+        """`checkpointed` says whether the present step has left something new in the artifact."""
         self._thread = thread
         self._backlog = backlog
         self._children = children

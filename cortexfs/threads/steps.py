@@ -292,11 +292,13 @@ class Steps:
         return control is not None and not self._thread.is_manager
 
     def _checkpointed(self) -> bool:
-        job = self._job
+        """Emptying or deleting the artifact changes it, yet leaves no checkpoint."""
+        job, mask = self._job, self._job.tree.secrets.mask
+        if job.artifact is None:
+            return True
+        text = read_artifact(job.artifact)
         baseline = job.versions.text(self._thread.round.steps[0].started.artifact)
-        return job.artifact is None or job.tree.secrets.mask(
-            read_artifact(job.artifact)
-        ) != job.tree.secrets.mask(baseline)
+        return bool(text.strip()) and mask(text) != mask(baseline)
 
     async def _diff(self, handover: ev.Handover, template: Template | None = None) -> str:
         """The previous round's changes, if a prompt of this one shows them."""

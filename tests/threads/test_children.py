@@ -36,6 +36,17 @@ def test_the_gate_wants_new_content_and_a_touch_is_not_enough(team):
     ]
 
 
+def test_deleting_the_artifact_is_no_checkpoint(team):
+    def delete(request):
+        return Call("Bash", {"command": f"rm '{artifact_in(request)}'"})
+
+    team.agent("planner", append("plan"), "planned")
+    team.agent("lead", delete, WAIT, "done")
+    team.template(["planner", "lead"], edge("planner", "lead"))
+    team.run()
+    assert team.heard["lead"][-1].tool_results[-1].startswith("checkpoint gate")
+
+
 def test_a_parent_waits_for_its_children_and_wakes_in_its_own_session(team):
     one, two = Hold("result one"), Hold(Reply("two broke", status=400))
     lead(team, [start("one"), start("two")], append("plan"), WAIT, WAIT, "all done")
