@@ -135,6 +135,8 @@ class Tool(msgspec.Struct, Generic[A], frozen=True, dict=True):
     """It changes nothing outside the record: no sync comes before it, and it may run beside others."""
     concurrent: bool = False
     """It has side effects, yet may run beside others."""
+    exact: bool = False
+    """A call with an argument that it lacks is refused: without `append` or `cwd`, it would do harm."""
     group: str | None = None
     """While settings defer this group, the tool is hidden until the agent expands it."""
     given_schema: dict[str, Any] | None = None

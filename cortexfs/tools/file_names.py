@@ -4,14 +4,20 @@ import os
 import re
 from pathlib import Path
 
-from cortexfs.tools.base import Access
+from cortexfs.tools.base import Access, ToolError
+
+_VARIABLE = re.compile(r"\$\{?[A-Z_]+\}?(?=/)")
 
 
 def as_on_disk(access: Access, workspace: Path | None) -> Access:
     """Respell a path that does not exist, where exactly one name in its folder looks the same."""
     path = access.target
+    if access.kind not in ("read", "write"):
+        return access
+    if (variable := _VARIABLE.match(path)) and not os.path.lexists(Path(workspace or "/", variable[0])):
+        raise ToolError(f"Only Bash expands {variable[0]}. Give the path that it stands for.")
     is_plain = path.isascii() and " " not in path and "?" not in path
-    if access.kind not in ("read", "write") or is_plain or "\0" in path:
+    if is_plain or "\0" in path:
         return access
     found = ""
     for name in Path(workspace or "/", os.path.expanduser(path)).parts:

@@ -25,6 +25,8 @@ from cortexfs.tools.safety.sandbox import Sandbox
 STOPS_THE_TURN = (RecordingError, NeedsPersonError, CostLimitError)
 LONGEST_ARGUMENTS = 16 << 20
 SUMMARY_LENGTH = 200
+ASIDES = frozenset({"description", "explanation", "justification", "reason", "prompt", "-n"})
+"""Arguments that models know from other programs, and that would change nothing here."""
 
 
 class Toolbox:
@@ -93,7 +95,7 @@ class Toolbox:
             return self.record(call, ToolResult(INTERRUPTED, is_error=True))
         try:
             tool = self._catalog.find(call.name)
-            arguments = _parse(tool, call.arguments)
+            arguments, ignored = _parse(tool, call.arguments)
             asked = tool.access(arguments) if tool.access else ()
             accesses = [as_on_disk(access, self.gate.site.workspace) for access in asked]
             decision = await self.gate.authorize(
@@ -113,7 +115,10 @@ class Toolbox:
             sandbox.written.update(each.target for each in decision.accesses if each.kind == "write")
         if not tool.read_only:
             await log.tree.sync()
-        return self.record(call, await self._run(tool, arguments, call, decision), tool.limit)
+        result = await self._run(tool, arguments, call, decision)
+        if ignored:
+            result = replace(result, text=f"{result.text}\n[Ignored: {ignored}]")
+        return self.record(call, result, tool.limit)
 
     async def _run(
         self, tool: Tool[Any], arguments: object, call: ToolCall, decision: Decision
@@ -173,7 +178,8 @@ class Toolbox:
             await asyncio.wait(tasks)
 
 
-def _parse(tool: Tool[Any], arguments: str) -> Any:
+def _parse(tool: Tool[Any], arguments: str) -> tuple[Any, str]:
+    """The arguments, and a sentence on any that the tool does not take."""
     if len(arguments) > LONGEST_ARGUMENTS:
         raise ToolError(f"The arguments of {tool.name} are longer than {LONGEST_ARGUMENTS:,} characters.")
     try:
@@ -181,9 +187,19 @@ def _parse(tool: Tool[Any], arguments: str) -> Any:
         # Models write null for an argument that they leave out, and numbers and booleans as strings.
         if isinstance(given, dict) and tool.arguments is not dict:
             given = {name: value for name, value in given.items() if value is not None}
-        return msgspec.convert(given, tool.arguments, strict=False)
+        parsed = msgspec.convert(given, tool.arguments, strict=False)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise ToolError(f"The arguments of {tool.name} are not valid: {error}") from error
+    if tool.arguments is dict:
+        return parsed, ""
+    known = parsed.__struct_encode_fields__
+    unknown = [name for name in given if name not in known and name not in ASIDES and given[name]]
+    if not unknown:
+        return parsed, ""
+    lack = f"{tool.name} has no {', '.join(unknown)}. Its arguments are: {', '.join(known) or 'none'}."
+    if tool.exact:
+        raise ToolError(f"Nothing was done: {lack}")
+    return parsed, lack
 
 
 def _failure(error: Exception) -> ToolResult:

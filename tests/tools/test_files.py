@@ -194,3 +194,57 @@ async def test_one_malformed_line_does_not_void_an_ignore_file(bench):
     (bench.workspace / ".gitignore").write_text("build\\\n!\n*.log\n")
     (bench.workspace / "a.log").touch()
     assert await bench.ok("Glob", pattern="*.log") == "Nothing matches."
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("Write", {"file_path": "a", "content": "two", "append": True}),
+        ("Edit", {"file_path": "a", "old_string": "one", "new_string": "two", "dry_run": True}),
+        ("Bash", {"command": "rm a", "workdir": "build"}),
+    ],
+)
+async def test_nothing_is_changed_by_a_call_that_meant_something_else(bench, tool, arguments):
+    await bench.ok("Write", file_path="a", content="one", description="Start a file", append=False)
+    assert f"{tool} has no {[*arguments][-1]}." in await bench.fails(tool, **arguments)
+    assert (bench.workspace / "a").read_text() == "one"
+
+
+async def test_a_search_says_which_arguments_it_ignored(bench):
+    await bench.ok("Write", file_path="a", content="one")
+    assert "Grep has no case_insensitive." in await bench.ok("Grep", pattern="ONE", case_insensitive=True)
+    assert await bench.ok("Grep", pattern="one", **{"-n": True}) == "a:1:one"
+
+
+async def test_a_variable_in_a_path_makes_no_folder_of_that_name(bench):
+    assert "Only Bash expands $TMPDIR" in await bench.fails("Write", file_path="$TMPDIR/a", content="")
+    assert os.listdir(bench.workspace) == []
+    await bench.ok("Write", file_path="$slug/route.tsx", content="")
+
+
+async def test_a_long_line_is_not_written_back_without_its_end(bench):
+    file = bench.workspace / "a"
+    file.write_text(text := f"{'x' * 3000}\n")
+    line = (await bench.ok("Read", file_path="a")).removeprefix("1\t")
+    assert "would be lost" in await bench.fails("Write", file_path="a", content=f"# New\n{line}\n")
+    assert "edit around it" in await bench.fails("Edit", file_path="a", old_string=line, new_string="")
+    assert file.read_text() == text
+
+
+async def test_an_edit_is_not_placed_by_guess_among_equal_lines(bench):
+    file = bench.workspace / "a"
+    file.write_bytes(b"x\r\nx\r\nx\r\ny\r\n")
+    assert "overlap" in await bench.fails("Edit", file_path="a", old_string="x\nx", new_string="x\nz")
+    await bench.ok("Edit", file_path="a", old_string="\ny", new_string="\nz")
+    assert file.read_bytes() == b"x\r\nx\r\nx\r\nz\r\n"
+
+
+async def test_lines_that_an_edit_only_quotes_keep_their_own_ends(bench):
+    file = bench.workspace / "a"
+    file.write_bytes(b"a\r\nb\nc\r\nd\r\n")
+    await bench.ok("Edit", file_path="a", old_string="a\nb\nc\nd", new_string="a\nb\nc\nD")
+    assert file.read_bytes() == b"a\r\nb\nc\r\nD\r\n"
+
+
+async def test_a_timeout_that_was_meant_as_seconds_names_its_unit(bench):
+    assert "in milliseconds" in await bench.fails("Bash", command="sleep 60", timeout=30)

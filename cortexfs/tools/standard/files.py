@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import zip_longest
 from typing import Annotated
 
 from msgspec import Meta
@@ -19,6 +20,7 @@ LARGEST_PICTURE = 3_750_000
 LONGEST_LINE = 2000
 LONGEST_READ = 80_000
 CR = "\r"
+CLIPPED = re.compile(r" \[… [\d,]+ more characters\]")
 
 FilePath = Annotated[str, Meta(min_length=1, description="Absolute, or relative to the workspace.")]
 
@@ -105,6 +107,8 @@ async def write(arguments: Write, context: ToolContext) -> str:
     is_small_file = os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE
     before = (decode(read_file(path)) if is_small_file else None) or TextFile("")
     _refuse_new_masks(before.text, text)
+    if before.text:
+        _refuse_clipped_lines(before.text, text)
     _refuse_mixing(before, text)
     done = f"Wrote {arguments.file_path}."
     # The model saw neither the line ends nor the mark, so it cannot have meant to change them.
@@ -137,11 +141,19 @@ def edited(before: TextFile, arguments: Edit) -> tuple[str, int]:
     line_end = CR if usual == CR else r"\r?\n"
 
     def replacement(found: re.Match[str]) -> str:
-        return (TextFile(found[0]).newline if len(old) > 1 else usual).join(new)
+        ends = re.findall(line_end, found[0])
+        if len(ends) + 1 != len(new):
+            return (TextFile(found[0]).newline if ends else usual).join(new)
+        return "".join(line + end for line, end in zip_longest(new, ends, fillvalue=""))
 
-    after, count = re.subn(line_end.join(map(re.escape, old)), replacement, before.text)
+    pattern = re.compile(line_end.join(map(re.escape, old)))
+    after, count = pattern.subn(replacement, before.text)
+    if count == 1 and not arguments.replace_all and _overlaps_itself(pattern, before.text):
+        raise ToolError("old_string fits in places that overlap. Include more of its surroundings.")
     if count == 0 and MASK in arguments.old_string:
         raise ToolError(f"old_string is not in the file. {MASK} stands for hidden text: edit around it.")
+    if count == 0 and (mark := CLIPPED.search(arguments.old_string)):
+        raise ToolError(f"old_string is not in the file.{mark[0]} stands for hidden text: edit around it.")
     if count == 0:
         raise ToolError("old_string is not in the file. Read it again, and copy the text exactly.")
     if count > 1 and not arguments.replace_all:
@@ -149,6 +161,21 @@ def edited(before: TextFile, arguments: Edit) -> tuple[str, int]:
             f"old_string occurs {count} times. Include more of its surroundings, or set replace_all."
         )
     return after, count
+
+
+def _overlaps_itself(pattern: re.Pattern[str], text: str) -> bool:
+    """As two equal lines do within three. A match that only drops its leading CR is the same one."""
+    first = pattern.search(text)
+    assert first
+    return bool(pattern.search(text, first.start() + 1 + first[0].startswith("\r\n")))
+
+
+def _refuse_clipped_lines(before: str, after: str) -> None:
+    if mark := next((mark for mark in CLIPPED.findall(after) if mark not in before), None):
+        raise ToolError(
+            f"Nothing was written:{mark} stands for the rest of a long line, which would be lost. "
+            "Use Edit on the part that you want to change."
+        )
 
 
 def _refuse_new_masks(before: str, after: str) -> None:
@@ -190,6 +217,7 @@ WRITE = Tool(
     Write,
     write,
     lambda arguments: [Access("write", arguments.file_path)],
+    exact=True,
 )
 EDIT = Tool(
     "Edit",
@@ -198,4 +226,5 @@ EDIT = Tool(
     Edit,
     edit,
     lambda arguments: [Access("write", arguments.file_path), Access("read", arguments.file_path)],
+    exact=True,
 )

@@ -136,7 +136,8 @@ async def bash(arguments: Bash, context: ToolContext) -> ToolResult:
         await job.stop()
     if in_time:
         return job.report()
-    return ToolResult(job.report(f"Timed out after {seconds:g} s.").text, is_error=True)
+    unit = " The timeout is in milliseconds." if seconds < 1 else ""
+    return ToolResult(job.report(f"Timed out after {seconds:g} s.{unit}").text, is_error=True)
 
 
 async def _in_background(arguments: Bash, context: ToolContext) -> ToolResult:
@@ -197,6 +198,7 @@ BASH = Tool(
     Bash,
     bash,
     lambda arguments: [Access("command", arguments.command, arguments.unsandboxed)],
+    exact=True,
 )
 BASH_OUTPUT = Tool(
     "BashOutput",
