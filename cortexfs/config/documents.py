@@ -6,27 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from cortexfs.config.problems import (
-    FieldPath,
-    InvalidError,
-    Problem,
-    Severity,
-    closest,
-    errors_in,
-    field_hint,
-    field_name,
-)
+from cortexfs.config.problems import FieldPath, InvalidError, Problem, Severity, errors_in, field_name
+from cortexfs.config.unknown_fields import Unknown, judge_unknown
 
 T = TypeVar("T")
-Unknown = Literal["warn", "refuse_typos"]
-"""What becomes of a field that the type does not have."""
 
-_GUARDS = ("command", "maxTotalCostUsd", "permissions", "tools")
-"""A typo in one of these would drop a check, a cap or a restriction, so it is refused in any file."""
 _SYNTAX_ADVICE = {
     "Expecting ',' delimiter": "a comma is missing before this, or a quote in the text lacks its backslash",
     "Expecting property name enclosed in double quotes": 'a key goes in straight double quotes, as in "name"',
@@ -85,7 +73,7 @@ class Document:
     def _parse(self) -> dict[str, Any]:
         try:
             data = json.loads(
-                self.text, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite
+                self.text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite
             )
             _check_depth(data, _MAX_DEPTH)
             msgspec.json.encode(data)
@@ -117,8 +105,8 @@ class Document:
             for key, item in raw.items():
                 if key in attributes:
                     yield from self._inspect(item, getattr(value, attributes[key]), (*path, key), unknown)
-                elif not key.startswith(("//", "$comment", "_comment")):
-                    yield self._unknown((*path, key), list(attributes), unknown)
+                elif not key.startswith(("$comment", "_comment")):
+                    yield self.problem((*path, key), *judge_unknown(key, raw, value, unknown))
         elif isinstance(value, dict) and isinstance(raw, dict):
             for key, item in raw.items():
                 yield from self._inspect(item, value[key], (*path, key), unknown)
@@ -128,23 +116,17 @@ class Document:
         elif isinstance(value, Decimal) and not (value.is_finite() and value >= 0):
             yield self.problem(path, "must be an amount of 0 or more")
 
-    def _unknown(self, path: FieldPath, known: list[str], unknown: Unknown) -> Problem:
-        hint = field_hint(str(path[-1]), known)
-        guards = [name for name in _GUARDS if name in known and not self.has((*path[:-1], name))]
-        if hint and (unknown == "refuse_typos" or closest(str(path[-1]), guards, 0.85)):
-            return self.problem(path, f"unknown field{hint}")
-        return self.problem(path, f"unknown field, ignored{hint}", "warning")
-
 
 class _RepeatedKeyError(Exception):
     pass
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Comments go here, or one among named entries would be taken for a profile, a server or a header."""
     result = dict(pairs)
     if len(result) < len(pairs):
         raise _RepeatedKeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
-    return result
+    return {key: value for key, value in pairs if not key.startswith("//")}
 
 
 def _finite(text: str) -> float:

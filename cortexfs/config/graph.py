@@ -71,6 +71,10 @@ def warnings(template: Template) -> Iterator[tuple[FieldPath, str]]:
                 at,
                 f'the thread can end after "{step}" revises, without another review by {judge}; {advice}',
             )
+        elif _passes_in_circles(edge, template.transitions):
+            onward = " and ".join(f'"{target}"' for target in edge.targets)
+            advice = 'if passing is to end the thread, add "onMarker": "stop"'
+            yield at, f"passing leads to {onward} and back here, until a limit is reached; {advice}"
 
 
 def _always_decides(edge: Transition) -> bool:
@@ -85,9 +89,23 @@ def _shadowing(earlier: Sequence[Transition], edge: Transition) -> int | None:
     return None
 
 
+def _stops(edge: Transition) -> bool:
+    return isinstance(edge.condition, Convergence) and edge.condition.on_marker == "stop"
+
+
+def _passes_in_circles(gate: Transition, transitions: Sequence[Transition]) -> bool:
+    """As when a reviewer rejects to a fixer that is further from the entry, which reads as going on."""
+    if not isinstance(gate.condition, Convergence) or _stops(gate):
+        return False
+    ahead = {step for target in gate.targets for step in distances(target, transitions)}
+    ways = (leaving(step, transitions) for step in ahead)
+    returns = any(matches(source, step) for source in gate.sources for step in ahead)
+    return returns and not any(_can_end(edges) or any(map(_stops, edges)) for edges in ways)
+
+
 def _unreviewed_ending(review: Transition, transitions: Sequence[Transition]) -> Endpoint | None:
     """A step after a rejection at which the thread can end before the reviewer has looked again."""
-    if not (isinstance(review.condition, Convergence) and review.condition.on_marker == "stop"):
+    if not _stops(review):
         return None
     steps = list(review.targets)
     for step in steps:

@@ -124,8 +124,8 @@ def _check_file(document: Document, written: Settings) -> None:
         if not key.startswith(("/", "~")):
             message = "which folder this is depends on where cortexfs starts; begin it with / or ~/"
             document.report(("workspaces", key), message, "warning")
-    for path, message in mistakes:
-        document.report(path, message)
+    for mistake in mistakes:
+        document.report(*mistake)
 
 
 def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import InvalidError
 from cortexfs.config.source import (
@@ -39,11 +41,13 @@ def split_single_file(home: Home) -> dict[str, bytes]:
         return {}
     document = Document(SINGLE_FILE, to_text(content, SINGLE_FILE), [])
     file = document.decode(SingleFile, "refuse_typos")
+    commented = msgspec.json.decode(document.text)
     files = {}
     for kind, group in zip(KINDS, (file.agents, file.templates, file.shells), strict=True):
-        for name, body in group.items():
+        for name in group:
             if not is_name(name):
                 raise InvalidError(document.problem((f"{kind}s", name), NAME_RULE))
+            body = commented[f"{kind}s"][name]
             files[path_of(kind, name)] = (
                 to_json({"name": name, **body} if kind == "agent" else body, indent=2) + b"\n"
             )

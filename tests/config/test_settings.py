@@ -172,3 +172,30 @@ def test_the_schemas_are_current_and_accept_the_defaults():
     for path, file in stock_files().items():
         if found := definition_at(path):
             jsonschema.validate(json.loads(file.read_text()), json.loads(stored[f"{found[0]}.schema.json"]))
+
+
+def test_a_rule_that_lost_its_pattern_does_not_allow_everything(files):
+    files.write(SETTINGS, {"permissions": [{"tool": "Bash", "command": "pytest *", "action": "allow"}]})
+    assert "permissions[0].command: unknown field" in files.refusal(lambda library: library.settings)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({"tool": "Bsah"}, 'did you mean "Bash"?'),
+        ({"pattern": "git push:*"}, 'write "git push *"'),
+        ({"tool": "bash"}, None),
+        ({"tool": "mcp__notes__*"}, None),
+        ({"tool": "second_opinion"}, None),
+    ],
+)
+def test_a_denial_that_would_miss_is_a_warning(files, rule, expected):
+    files.write(SETTINGS, {"permissions": [DENY | rule]})
+    assert [expected in line for line in files.library.warnings()] == ([True] if expected else [])
+
+
+def test_comments_are_no_entries(files):
+    files.write(SETTINGS, {"mcpServers": {"//": "None today.", "//old": {"command": "old-server"}}})
+    files.write(PROFILES, {"profiles": {"// spare": {}, "a": {"extraEnv": {"//": "Why.", "A": "1"}}}})
+    library = files.library
+    assert (library.settings.mcp_servers, library.profile().extra_env) == ({}, {"A": "1"})

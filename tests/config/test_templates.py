@@ -124,6 +124,15 @@ def test_gates_and_hooks(files):
         ),
         (graph(edge("coder", [], {"type": "output_contains", "pattern": "[DONE]"})), r'"\\[DONE\\]"'),
         (graph(edge("coder", [], {"type": "output_not_contains", "pattern": "/fail/i"})), "the slashes"),
+        (graph(edge("coder", [], {"type": "command", "command": "make", "maker": "[OK]"})), '"marker"?'),
+        (graph(edge("coder", [], APPROVED, command="make")), 'belongs in a transition\'s "condition"'),
+        (graph(agents=["coder", {"ref": "main", "permissions": []}]), "belongs in an agent's own file"),
+        (graph(maxCostUsd=1), 'unknown field; did you mean "maxTotalCostUsd"?'),
+        (graph(max_cost=1), 'unknown field; did you mean "maxTotalCostUsd"?'),
+        (
+            {"agents": ["coder"], "entryAgent": "coder", "maxTotalSteps": 1, "transition": []},
+            'unknown field; did you mean "transitions"?',
+        ),
         (graph(entryStage="nope"), "entryStage: the agent"),
         (graph(name="other"), "differs from the file's name"),
         ({"shell": "worker-reviw"}, 'there is no shell "worker-reviw"; did you mean "worker-review"?'),
@@ -159,6 +168,12 @@ def test_an_error_names_its_place(files, fields, expected):
         ),
         ('{"name": "a", "description": "\\ud800"}', "invalid JSON"),
         ('{"name": "a", "tool": "Read"}', 'did you mean "tools"?'),
+        ('{"name": "a", "allowedTools": "Read"}', 'did you mean "tools"?'),
+        ('{"name": "a", "stages": {"x": {"promptTemplate": "Go.", "tools": "Read"}}}', "no effect here"),
+        (
+            '{"name": "a", "permissions": [{"tool": "Bash", "patern": "ls", "action": "allow"}]}',
+            "would allow every use",
+        ),
         ('{"name": "a", "promptTemplate": "{{#if input}} Go."}', "{{#if input}} is never closed"),
         ('{"name": "a", "directive": "one\ntwo"}', "cannot hold a line break"),
         ('{"name": "a", "directive": "\\[x"}', "written twice"),
@@ -186,6 +201,20 @@ def test_a_malformed_file_gives_one_error(files, content, expected):
             'write "file:coder.md"',
         ),
         (graph(), '"reviewer" is unreachable'),
+        (graph(edge("coder", "reviewer", APPROVED | {"marker": r"\[DONE\]"})), "a marker is plain text"),
+        (
+            graph(edge("coder", "reviewer", {"type": "output_contains", "pattern": "Verdict: [PASS]"})),
+            "[PASS] matches any one of these letters",
+        ),
+        (
+            graph(
+                edge("coder", "reviewer"),
+                edge("reviewer", "main", APPROVED),
+                edge("main", "reviewer"),
+                agents=["coder", "reviewer", "main"],
+            ),
+            'passing leads to "main" and back here',
+        ),
         (graph(edge("coder", "reviewer"), edge("coder", [])), "transitions[0] always decides first"),
         (
             graph(
@@ -202,6 +231,32 @@ def test_a_warning_leaves_the_template_usable(files, fields, expected):
     assert files.library.template("t")
     [problem] = files.problems("template", "t")
     assert expected in problem
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "\bFAIL\b",
+        "[OK]",
+        "[approved]",
+        "(?i)[done]",
+        "[FAIL]|[BLOCKED]",
+        "[NEEDS-WORK]",
+        "[通过]",
+        "/^FAIL/m",
+    ],
+)
+def test_a_pattern_that_would_match_every_reply_or_none_is_refused(files, pattern):
+    files.template("t", **graph(edge("coder", "reviewer", {"type": "output_contains", "pattern": pattern})))
+    assert "condition.pattern: " in files.refusal(lambda library: library.template("t"))
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"\bFAIL\b", r"\[DONE\]", "^[YN]$", "[Yy]es", "[A-Z]", "[A-Za-z]", "[ACGT]{9}", "/src/"]
+)
+def test_ordinary_patterns_pass(files, pattern):
+    files.template("t", **graph(edge("coder", "reviewer", {"type": "output_contains", "pattern": pattern})))
+    assert files.problems("template", "t") == []
 
 
 def test_a_binding_expands_its_shell(files):

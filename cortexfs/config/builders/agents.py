@@ -19,8 +19,8 @@ def build_agent(reading: Reading, document: Document, name: str) -> Agent:
     check_name(document, file.name, name)
     if name == ACTIVE:
         document.report(("name",), f'"{ACTIVE}" stands for the default agent; choose another name')
-    for path, message in rule_mistakes(("permissions",), file.permissions):
-        document.report(path, message)
+    for mistake in rule_mistakes(("permissions",), file.permissions):
+        document.report(*mistake)
     stages = {}
     for key, stage in file.stages.items():
         if not is_name(key):

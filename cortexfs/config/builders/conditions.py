@@ -29,6 +29,8 @@ _TYPES: dict[str, type[Condition]] = {
     "output_not_contains": OutputNotContains,
     "approval": Approval,
 }
+_WORD = r"[^\W\d]{2,}(?:[ -][^\W\d]{2,})*!?"
+"""Between brackets, this is a marker rather than a choice of letters or a range."""
 
 
 def build_condition(written: ConditionFile, at: FieldPath, report: Report, *, goes_back: bool) -> Condition:
@@ -47,6 +49,8 @@ def build_condition(written: ConditionFile, at: FieldPath, report: Report, *, go
     if mistake := _mistake(written):
         report((*at, mistake[0]), mistake[1], "error")
         return Always()
+    if doubt := _doubt(written):
+        report((*at, doubt[0]), doubt[1], "warning")
     return kind(**values)
 
 
@@ -62,10 +66,34 @@ def _mistake(written: ConditionFile) -> tuple[str, str] | None:
     if written.type in ("output_contains", "output_not_contains"):
         if written.pattern is None:
             return "pattern", "this field is required"
-        if flaw := patterns.flaw(written.pattern):
-            return "pattern", f"not a usable regular expression: {flaw}"
-        if word := re.fullmatch(r"\^?\[([A-Z][A-Z_ ]{3,})\]\$?", written.pattern):
-            return "pattern", f'matches any one of these letters; for the word, write "\\\\[{word[1]}\\\\]"'
-        if re.fullmatch(r"/.+/g?i[gms]*", written.pattern):
-            return "pattern", 'leave out the slashes; "(?i)" at its start ignores case'
+        if flaw := _pattern_mistake(written.pattern):
+            return "pattern", flaw
     return None
+
+
+def _pattern_mistake(pattern: str) -> str | None:
+    """Most of these compile, and then match nearly every reply or none."""
+    if "\b" in pattern:
+        return r"JSON reads \b as a backspace; for a word boundary, write \\b"
+    for choice in pattern.removeprefix("(?i)").split("|"):
+        word = re.fullmatch(rf"(\^?)\[({_WORD})\]\$?", choice)
+        if word and (len(word[2]) > 3 or not word[1]):
+            return _letters_of(word[2])
+    if re.fullmatch(r"/.+/(g?i[gms]*|gm?|m)|/[\\^].+/", pattern):
+        return 'leave out the slashes; "(?i)" at its start ignores case'
+    flaw = patterns.flaw(pattern)
+    return flaw and f"not a usable regular expression: {flaw}"
+
+
+def _doubt(written: ConditionFile) -> tuple[str, str] | None:
+    if written.marker and "\\[" in written.marker:
+        return "marker", "a marker is plain text, so the agent would have to write these backslashes too"
+    if written.pattern:
+        for word in re.findall(rf"(?<!\\)\[({_WORD})\](?![*+{{])", written.pattern):
+            if len(word) > 3 and word.isupper():
+                return "pattern", _letters_of(word)
+    return None
+
+
+def _letters_of(word: str) -> str:
+    return rf'[{word}] matches any one of these letters; for the word, write "\\[{word}\\]"'
