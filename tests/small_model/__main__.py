@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.small_model.llama import CONTEXT_WINDOW, MODEL, serving
+from tests.small_model.llama import CONTEXT_WINDOW, LOG, MODEL, serving
 
 APIS = ("openai-chat", "anthropic", "openai-responses")
 EXAMPLES = {"colour.txt": "green", "animal.txt": "otter"}
@@ -28,7 +28,7 @@ class Trial:
         self.cortexfs("init")
         real = {"backend": "api", "api": api, "model": "smollm2", "contextWindow": CONTEXT_WINDOW}
         real |= {"baseUrl": url if api == "anthropic" else f"{url}/v1", "maxOutputTokens": 100}
-        real |= {"price": {"input": 0, "output": 0}, "extraOption": {"temperature": 0}}
+        real |= {"price": {"input": 1, "output": 1}, "extraOption": {"temperature": 0}}
         profiles = {"real": real, "example": {"backend": "api", "api": "scripted", "script": "example.json"}}
         self.write("config/profiles.json", {"defaultProfile": "real", "profiles": profiles})
         agent = {"name": "reader", "systemPrompt": "You read files with the Read tool.", "tools": ["Read"]}
@@ -47,11 +47,11 @@ class Trial:
     def write(self, path, value):
         (self.folder / "home" / path).write_text(json.dumps(value))
 
-    def cortexfs(self, *arguments, cwd=None):
+    def cortexfs(self, *arguments, cwd=None, exits=(0,)):
         command = [Path(sys.executable).with_name("cortexfs"), *arguments, "--home", self.folder / "home"]
         variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
         done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
-        if done.returncode:
+        if done.returncode not in exits:
             sys.exit(f"cortexfs {arguments[0]} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout
 
@@ -64,6 +64,15 @@ class Trial:
             self.ask(file, "--profile", "example", *["--continue"] * bool(number))
         return self.ask(FILE, "--profile", "real", "--continue")
 
+    def offer_every_tool(self):
+        """The server makes a grammar of the tools' schemas. The cap stops the agent after one call."""
+        self.cortexfs(
+            "send", "Say hi.", "--max-cost", "0.000001", cwd=self.folder / "workspace", exits=(0, 1)
+        )
+        # Some builds fail the call, and others only log this and let the model write what it likes.
+        if "failed to parse grammar" in LOG.read_text(errors="replace"):
+            sys.exit(f"The server cannot use the tools' schemas. See {LOG}.")
+
 
 def main(apis):
     if not set(apis) <= set(APIS):
@@ -71,7 +80,9 @@ def main(apis):
     with serving() as url:
         for api in apis:
             with tempfile.TemporaryDirectory() as folder:
-                result = Trial(Path(folder), api, url).run()
+                trial = Trial(Path(folder), api, url)
+                result = trial.run()
+                trial.offer_every_tool()
             calls, tokens = result["accounting"]["calls"], result["accounting"]["tokens"]
             print(f"{MODEL} over {api}: {result['text']!r} in {calls} calls, {tokens}")
             # Only a call of the tool can have told it the word.

@@ -13,6 +13,7 @@ from tests.support.environments import CACHE, environment, free_port
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CONTEXT_WINDOW = 8192
 FOLDER = CACHE / "small-model"
+LOG = FOLDER / "server.log"
 HERE = Path(__file__).parent
 
 
@@ -64,12 +65,12 @@ def serving():
         "1",
     ]
     command += ["--jinja", "--chat-template-file", HERE / "chat.jinja"]
-    url, log, deadline = f"http://127.0.0.1:{port}", FOLDER / "server.log", time.monotonic() + 300
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+    url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 300
+    with LOG.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
             while not is_ready(url):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"llama-server did not start. See {log}.")
+                    sys.exit(f"llama-server did not start. See {LOG}.")
                 time.sleep(0.2)
             yield url
         finally:
