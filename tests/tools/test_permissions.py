@@ -186,3 +186,25 @@ async def test_a_rule_holds_in_whatever_case_its_tool_is_typed(bench):
     bench.configure(permissions=[{"tool": t, "pattern": p, "action": "deny"} for t, p in denied.items()])
     assert "Permission denied" in await bench.fails("Bash", command="rm .env")
     assert "private" not in (await bench.call("Bash", command="cat .env")).text
+
+
+@pytest.mark.parametrize("link", [".env", "web/.env"])
+async def test_a_rule_against_a_name_holds_where_it_is_a_link(bench, link):
+    await bench.ok("Write", file_path="web/local", content="PASSWORD=1")
+    (bench.workspace / link).symlink_to(bench.workspace / "web/local")
+    bench.configure(permissions=[{"tool": "Read", "pattern": ".env", "action": "deny"}])
+    assert "Permission denied" in await bench.fails("Read", file_path=link)
+    bench.configure(permissions=[{"tool": "Read", "pattern": link, "action": "deny"}])
+    assert "Permission denied" in await bench.fails("Read", file_path="web/local")
+    assert "PASSWORD" not in await bench.ok("Grep", pattern="PASS")
+    bench.configure(permissions=[{"tool": "Read", "pattern": ".env", "action": "ask"}])
+    await bench.fails("Read", file_path=link)
+    assert [question.text.count("wants to read") for question in bench.questions] == [1]
+
+
+async def test_a_denied_name_covers_a_folder_at_any_depth(bench):
+    for name in ("lib/secrets/key", "lib/secrets.md"):
+        await bench.ok("Write", file_path=name, content="text")
+    bench.configure(permissions=[{"tool": "Read", "pattern": "secrets", "action": "deny"}])
+    assert "Permission denied" in await bench.fails("Read", file_path="lib/secrets/key")
+    assert await bench.ok("Grep", pattern="text") == "lib/secrets.md:1:text"

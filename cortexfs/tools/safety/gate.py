@@ -1,7 +1,7 @@
 """The gate that every tool call passes, whether our loop or an agent program will run it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -92,10 +92,12 @@ class Gate:
 
         `scratch` is the folder of the session's temporary files.
         """
-        accesses = tuple(self._resolve(access) for access in accesses)
+        asked, accesses = accesses, tuple(self._resolve(access) for access in accesses)
         sandboxed = self._sandboxed(accesses, sandboxed)
         profile = self.config.current.settings.control_profile
         judged = [(access, self._judge(tool, access, sandboxed, scratch)) for access in accesses]
+        if self.rules:
+            judged += self._objections_to_links(tool, asked, accesses)
         if not judged:
             whole = Access("external", tool)
             judged = [(whole, self._by_rule(tool, whole) or Finding("allow", "default"))]
@@ -167,6 +169,18 @@ class Gate:
         if rule.action == "ask" and self.config.current.settings.control_profile == "full_access":
             return Finding("allow", "profile")
         return Finding(rule.action, "rule", f"The rule {_as_json(rule)} applies.")
+
+    def _objections_to_links(
+        self, tool: str, asked: Sequence[Access], real: Sequence[Access]
+    ) -> Iterator[tuple[Access, Finding]]:
+        """A rule against a name, such as `.env`, also holds where that name is a link."""
+        for access, resolved in zip(asked, real, strict=True):
+            if access.kind in ("read", "write"):
+                path = os.path.join(self._workspace or "/", os.path.expanduser(access.target))
+                named = Access(access.kind, os.path.normpath(path))
+                finding = self._by_rule(tool, named) if named != resolved else None
+                if finding and finding.action != "allow" and finding != self._by_rule(tool, resolved):
+                    yield named, finding
 
     def _by_default(self, access: Access, sandboxed: bool) -> Finding:
         files = self._policy.files

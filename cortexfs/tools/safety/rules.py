@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from cortexfs.config.definitions import PermissionRule
 from cortexfs.tools.base import Access
 from cortexfs.tools.safety.command_lines import possible_commands, simple_commands
@@ -42,7 +44,8 @@ def ruling(
     objections = [
         rule
         for rule in relevant
-        if rule.action != "allow" and any(matches(p, text) for p in _patterns(rule, access) for text in broad)
+        if rule.action != "allow"
+        and any(matches(p, text) for p in _broad_patterns(rule, access, workspace) for text in broad)
     ]
     if denial := next((rule for rule in objections if rule.action == "deny"), None):
         return denial
@@ -109,6 +112,14 @@ def _patterns(rule: PermissionRule, access: Access) -> list[str]:
     return [pattern, pattern.removeprefix("**/"), folder, f"{folder}/*"]
 
 
+def _broad_patterns(rule: PermissionRule, access: Access, workspace: str | None) -> list[str]:
+    """A pattern from the workspace may name a link, and then also stands for what that leads to."""
+    patterns = _patterns(rule, access)
+    if access.kind in ("read", "write") and workspace and not patterns[0].startswith(("/", "*")):
+        patterns += _patterns(replace(rule, pattern=f"{workspace}/{patterns[0]}"), access)
+    return patterns
+
+
 def _strict_readings(access: Access, workspace: str | None) -> list[str]:
     target = access.target
     if access.kind == "network":
@@ -122,7 +133,10 @@ def _broad_readings(access: Access, workspace: str | None) -> list[str]:
     if access.kind == "command":
         return possible_commands(access.target)
     readings = _strict_readings(access, workspace)
-    return [*readings, os.path.basename(access.target)] if access.kind in ("read", "write") else readings
+    if access.kind not in ("read", "write"):
+        return readings
+    is_inside = len(readings) > 1
+    return [*readings, *(readings[1].split("/") if is_inside else [os.path.basename(access.target)])]
 
 
 def _specificity(rule: PermissionRule) -> tuple[int, int, bool]:
