@@ -127,6 +127,7 @@ async def test_web_pages(bench):
         assert b"<script>" in bench.content(bench.log.history()[-1].original)
         assert "another server" in await bench.fails("WebFetch", url=f"{url}?to={other.make_url('/')}")
         assert await bench.ok("WebFetch", url=f"{url}?old") == "日本"
+        assert "only 2 characters" in await bench.fails("WebFetch", url=f"{url}?old", offset=2)
         assert "404" in await bench.fails("WebFetch", url=f"{url}missing")
     assert "must begin" in await bench.fails("WebFetch", url=bench.workspace.as_uri())
 

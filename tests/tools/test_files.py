@@ -181,7 +181,7 @@ async def test_a_written_file_and_the_way_to_it_are_synced_before_the_result(ben
 
 
 @pytest.mark.parametrize(
-    "glob", ["*.md", "*.py,*.md", "docs/*.md", "{workspace}/docs/*.md", "**/*.{{md,py}}"]
+    "glob", ["*.md", "*.py,*.md", "*.py *.md", "docs/*.md", "{workspace}/docs/*.md", "**/*.{{md,py}}"]
 )
 async def test_greps_filter_is_understood_as_models_write_it(bench, glob):
     for name in ("docs/a.md", "docs/b.txt"):
@@ -193,7 +193,7 @@ async def test_greps_filter_is_understood_as_models_write_it(bench, glob):
 async def test_one_malformed_line_does_not_void_an_ignore_file(bench):
     (bench.workspace / ".gitignore").write_text("build\\\n!\n*.log\n")
     (bench.workspace / "a.log").touch()
-    assert await bench.ok("Glob", pattern="*.log") == "Nothing matches."
+    assert await bench.ok("Glob", pattern="*") == ".gitignore"
 
 
 @pytest.mark.parametrize(
@@ -248,3 +248,24 @@ async def test_lines_that_an_edit_only_quotes_keep_their_own_ends(bench):
 
 async def test_a_timeout_that_was_meant_as_seconds_names_its_unit(bench):
     assert "in milliseconds" in await bench.fails("Bash", command="sleep 60", timeout=30)
+
+
+async def test_searches_obey_the_repository_around_the_workspace(bench, git):
+    for name in ("web/a.js", "web/node_modules/b.js", "web/notes", "build/c.js"):
+        await bench.ok("Write", file_path=name, content="needle")
+    (bench.workspace / ".gitignore").write_text("node_modules/\nbuild/\n")
+    (bench.workspace / ".git/info/exclude").write_text("notes\n")
+    assert await bench.ok("Grep", pattern="needle") == "web/a.js:1:needle"
+    for folder, found in (("web", "a.js"), ("build", "c.js")):
+        bench.new_turn(site=Site(bench.home, bench.workspace / folder))
+        assert await bench.ok("Glob", pattern="*") == found
+
+
+async def test_what_was_not_searched_is_not_said_to_be_absent(bench):
+    (bench.workspace / "a.bin").write_bytes(b"needle\0")
+    assert "not a text file" in await bench.fails("Grep", pattern="needle", path="a.bin")
+    assert await bench.ok("Glob", pattern=".env") == "Nothing matches."
+    (bench.workspace / ".gitignore").write_text(".env\n")
+    (bench.workspace / ".env").touch()
+    assert "What Git ignores was skipped" in await bench.ok("Glob", pattern=".env")
+    assert await bench.ok("Glob", pattern="*", path=".env") == ".env"

@@ -5,10 +5,8 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -16,17 +14,18 @@ from msgspec import Meta
 from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError
 from cortexfs.tools.safety.safe_files import LARGEST_FILE, TooLargeError, read_file
 from cortexfs.tools.standard.files import clip, text_lines
+from cortexfs.tools.standard.ignores import Ignores, ignores_above, ignores_in, is_ignored
 from cortexfs.tools.text_files import decode
 
 if TYPE_CHECKING:
     import regex
-    from pathspec import GitIgnoreSpec
 
 SECONDS = 20
 MOST_FILES = 500
 MOST_ALTERNATIVES = 256
 BRACES = re.compile(r"\{([^{}]*)\}")
 LONGEST_HIT = 500
+SKIPPED_SOME = " What Git ignores was skipped: to look there, give it as the path."
 TOO_SLOW = f"The search took more than {SECONDS} seconds. Narrow the path, or simplify the pattern."
 
 Folder = Annotated[str, Meta(description="Where to look. The workspace, if left out.")]
@@ -55,6 +54,7 @@ class Grep(Arguments, frozen=True):
 class Walk:
     def __init__(self, tool: str, context: ToolContext) -> None:
         self.root = context.accesses[0].target
+        self.skipped_some = False
         self._tool = tool
         self._gate = context.gate
         self._workspace = f"{context.site.workspace}/"
@@ -76,54 +76,31 @@ class Walk:
         wanted = _file_filter(pattern)
         return (
             path
-            for path in self._below(self.root, self._inherited())
+            for path in self._below(self.root, ignores_above(self.root, self._workspace))
             if wanted(os.path.relpath(path, self.root))
         )
 
-    def _inherited(self) -> list[tuple[str, "GitIgnoreSpec"]]:
-        """What folders above the root ignore, unless that is the root itself: it was asked for by name."""
-        above = [
-            str(folder)
-            for folder in reversed(Path(self.root).parents)
-            if f"{folder}/".startswith(self._workspace)
-        ]
-        ignores = [entry for folder in above for entry in _ignores_in(folder)]
-        return [] if _is_ignored(f"{self.root}/", ignores) else ignores
-
-    def _below(self, root: str, inherited: list[tuple[str, "GitIgnoreSpec"]]) -> Iterator[str]:
+    def _below(self, root: str, inherited: Ignores) -> Iterator[str]:
         ignores_by_folder = {root: inherited}
         for folder, folders, names in os.walk(root):
             self.seconds_left()
-            ignores = ignores_by_folder.pop(folder) + (_ignores_in(folder) if ".gitignore" in names else [])
+            ignores = ignores_by_folder.pop(folder)
+            if ".gitignore" in names or ".git" in folders:
+                ignores = ignores + ignores_in(folder)
             folders[:] = [name for name in sorted(folders) if self._takes(folder, name, "/", ignores)]
             ignores_by_folder.update((os.path.join(folder, name), ignores) for name in folders)
             yield from (
                 os.path.join(folder, name) for name in sorted(names) if self._takes(folder, name, "", ignores)
             )
 
-    def _takes(self, folder: str, name: str, slash: str, ignores: list[tuple[str, "GitIgnoreSpec"]]) -> bool:
+    def _takes(self, folder: str, name: str, slash: str, ignores: Ignores) -> bool:
         path = os.path.join(folder, name)
-        if name == ".git" or _is_ignored(path + slash, ignores):
+        if name == ".git":
+            return False
+        if is_ignored(path + slash, ignores):
+            self.skipped_some = True
             return False
         return self._gate.may_search(self._tool, path, self.root)
-
-
-def _ignores_in(folder: str) -> list[tuple[str, "GitIgnoreSpec"]]:
-    from pathspec import GitIgnoreSpec
-
-    file = Path(folder, ".gitignore")
-    if file.is_symlink() or not file.is_file():
-        return []
-    patterns: list[Any] = []
-    for line in file.read_text("utf-8-sig", "replace").splitlines():
-        with suppress(ValueError):  # Git too passes over a malformed line.
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(patterns))]
-
-
-def _is_ignored(path: str, ignores: list[tuple[str, "GitIgnoreSpec"]]) -> bool:
-    verdicts = (spec.check_file(path[len(folder) + 1 :]).include for folder, spec in reversed(ignores))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
 def _file_filter(pattern: str) -> Callable[[str], bool]:
@@ -148,14 +125,14 @@ def _file_filter(pattern: str) -> Callable[[str], bool]:
         raise ToolError(f"The pattern is not valid: {error}") from error
 
 
-async def _listing(lines: Callable[[], Iterator[str]], limit: int) -> str:
+async def _listing(lines: Callable[[], Iterator[str]], limit: int, walk: Walk) -> str:
     try:
         found = await asyncio.to_thread(lambda: list(islice(lines(), limit + 1)))
     except TimeoutError:
         raise ToolError(TOO_SLOW) from None
     if len(found) > limit:
         found[limit] = f"[Only the first {limit} are shown. Narrow the search.]"
-    return "\n".join(found) or "Nothing matches."
+    return "\n".join(found) or "Nothing matches." + SKIPPED_SOME * walk.skipped_some
 
 
 def _split(arguments: Glob) -> tuple[str, str]:
@@ -166,8 +143,8 @@ def _split(arguments: Glob) -> tuple[str, str]:
 
 
 def _as_pattern(glob: str, walk: Walk) -> str:
-    """Models also write a list with commas, and a path from the workspace or from the top."""
-    patterns = [glob] if "{" in glob or glob.startswith("!") else glob.split(",")
+    """Models also write a list with commas or spaces, and a path from the workspace or from the top."""
+    patterns = [glob] if "{" in glob or glob.startswith("!") else re.split(r",\s*|\s+(?=\*\.)", glob)
     starts = (f"{walk.root}/", f"{walk.shown(walk.root)}/")
     for index, pattern in enumerate(map(str.strip, patterns)):
         start = next((start for start in starts if pattern.startswith(start)), None)
@@ -177,7 +154,7 @@ def _as_pattern(glob: str, walk: Walk) -> str:
 
 async def glob(arguments: Glob, context: ToolContext) -> str:
     walk = Walk("Glob", context)
-    return await _listing(lambda: map(walk.shown, walk.files(_split(arguments)[1])), MOST_FILES)
+    return await _listing(lambda: map(walk.shown, walk.files(_split(arguments)[1])), MOST_FILES, walk)
 
 
 async def grep(arguments: Grep, context: ToolContext) -> str:
@@ -209,8 +186,10 @@ async def grep(arguments: Grep, context: ToolContext) -> str:
                     yield from _grep_file(
                         walk.shown(path), text_lines(file, context), pattern, arguments, walk
                     )
+                elif path == walk.root:
+                    raise ToolError(f"{path} is not a text file, or not UTF-8.")
 
-    found = await _listing(lines, arguments.head_limit)
+    found = await _listing(lines, arguments.head_limit, walk)
     if too_large:
         found += f"\n[Not searched, being over {LARGEST_FILE >> 20} MiB: {clip(', '.join(too_large))}]"
     return found

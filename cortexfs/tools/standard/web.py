@@ -35,6 +35,8 @@ async def fetch(arguments: Fetch, context: ToolContext) -> ToolResult:
 
     page = await download(arguments.url)
     text = context.log.tree.secrets.mask(page.text)
+    if text and arguments.offset >= len(text):
+        raise ToolError(f"The page has only {len(text):,} characters.")
     end = arguments.offset + PAGE_CHARACTERS
     more = f"\n[The page has {len(text):,} characters. Go on with offset {end}.]" if end < len(text) else ""
     return ToolResult(text[arguments.offset : end] + more or "The page is empty.", original=page.body)
