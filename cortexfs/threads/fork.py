@@ -1,5 +1,6 @@
 """A new thread that begins where another stood just before one of its steps. Nothing earlier is copied."""
 
+import asyncio
 from bisect import bisect_left
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from cortexfs.config.definitions import Template
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError
+from cortexfs.home.git import Git
 from cortexfs.record.conversation import Conversations, HistoryInherited
 from cortexfs.record.events import Event
 from cortexfs.record.ids import new_id_in
@@ -16,7 +18,9 @@ from cortexfs.record.lines import hash_of
 from cortexfs.record.tree import Tree
 from cortexfs.sessions import inbox
 from cortexfs.sessions.events import MailQueued, SessionCreated
+from cortexfs.sessions.provenance import RunSnapshot
 from cortexfs.sessions.run import Run
+from cortexfs.sessions.state import Sessions
 from cortexfs.text import shorten
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions
@@ -33,6 +37,13 @@ from cortexfs.workspaces.snapshots import Snapshots
 
 LONGEST_MESSAGE = 4000
 """Of a longer one a fork keeps both ends, and reads the whole from its source."""
+
+
+class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
+    """The snapshot that a fork's worktree began with. If no step writes, nothing else records its files."""
+
+    thread: str
+    snapshot: str
 
 
 @dataclass(frozen=True)
@@ -61,8 +72,10 @@ class ForkPoint:
     """The pending messages that the step was given."""
     snapshot: str | None
     """The workspace at that point. None if the thread never wrote to it."""
+    base: str | None
+    """The commit that the thread began on."""
     changed_since: bool
-    """Whether the thread went on to change the workspace."""
+    """Whether the thread, or undoing it, went on to change the workspace."""
 
 
 def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
@@ -85,6 +98,9 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
         raise CortexError(f"Step {number} ran beside others. Fork from step {first}, where they began.")
     earlier, later = thread.changes.spans, whole.changes.spans[len(thread.changes.spans) :]
     upcoming = later[0][0] if later else whole.changes.opened
+    began = next((each.snapshot for each, _ in tree.scan(FilesInherited) if each.thread == id), None)
+    # Undoing empties the thread's list of changes, and takes back those before the step too.
+    since = earlier if whole.undone and not thread.undone else []
     origin = ev.Origin(id, tree.root, number)
     return ForkPoint(
         thread.created,
@@ -96,9 +112,18 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
         _histories(tree, thread, offset),
         Versions(tree).text(started.artifact),
         tuple(mail.text for mail, _ in tree.scan(MailQueued) if mail.id in started.mail),
-        whole.step(number).before or (earlier[-1][1] if earlier else upcoming),
-        bool(whole.changes.opened) or any(before != after for before, after in later),
+        whole.step(number).before or (earlier[-1][1] if earlier else upcoming or began),
+        _base(tree, thread.created),
+        bool(whole.changes.opened) or any(before != after for before, after in (*since, *later)),
     )
+
+
+def _base(tree: Tree, created: ev.ThreadCreated) -> str | None:
+    if created.workspace and created.workspace.worktree:
+        return created.workspace.worktree.base
+    kept = tree.state(Sessions).runs[created.run].started.snapshot
+    checkout = recall(tree, kept, RunSnapshot).provenance.workspace if kept else None
+    return checkout.commit if checkout else None
 
 
 def fork_plan(library: Library, point: ForkPoint) -> Plan:
@@ -115,8 +140,8 @@ def fork_plan(library: Library, point: ForkPoint) -> Plan:
 async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) -> Thread:
     plan, origin = fork_plan(run.config.current, point), point.inherited.origin
     services.check(run, plan.template)
-    workspace, gaps = await _restore_workspace(services, run, point)
-    events: list[Event] = []
+    workspace, snapshot, gaps = await _restore_workspace(services, run, point)
+    events: list[Event] = [FilesInherited(id, snapshot)] if snapshot else []
     sessions = {}
     for name, past in point.histories.items():
         if name in plan.template.agents and plan.template.agents[name].persist_session:
@@ -145,24 +170,32 @@ async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) ->
 
 async def _restore_workspace(
     services: Services, run: Run, point: ForkPoint
-) -> tuple[WorkspaceRef | None, list[str]]:
-    """The fork's workspace, and a sentence for each file that is not as it was."""
+) -> tuple[WorkspaceRef | None, str | None, list[str]]:
+    """The fork's workspace, the snapshot put into it, and a sentence for all that is not as it was."""
     source = point.source.workspace
     if source is None:
-        return None, []
+        return None, None, []
     if repository_root(path := services.workspaces.path(source.origin)) is None:
         if point.changed_since:
             raise CortexError(
                 f"A fork restores the files in a new worktree, and {path} is not in a Git repository. "
                 "Run `git init` there and make a first commit."
             )
-        return source, []
+        return source, None, []
     snapshots, snapshot = Snapshots(services.home, services.workspaces, run.tree.secrets), point.snapshot
     if snapshot is None and services.workspaces.find(source):
         snapshot = (await snapshots.take(source)).snapshot
-    base = source.worktree.base if source.worktree else "HEAD"
-    made = await enter_worktree(services, run, source.origin, f"fork of {point.source.thread}", base)
-    return made, (await snapshots.restore(snapshot, made)).gaps if snapshot else []
+    # On a later commit, the restored files would read as changes that take the user's work since then back.
+    base, gaps = point.base if point.snapshot or source.worktree else None, []
+    if base and not await asyncio.to_thread(Git(path).commit_of, base):
+        gaps.append(
+            f"{point.source.thread} began on the commit {base[:12]}, which {path} lacks, so the fork is "
+            "based on HEAD. Landing it would take back whatever HEAD has that the restored files do not."
+        )
+        base = None
+    name = f"fork of {point.source.thread}"
+    made = await enter_worktree(services, run, source.origin, name, base or "HEAD")
+    return made, snapshot, gaps + ((await snapshots.restore(snapshot, made)).gaps if snapshot else [])
 
 
 def _histories(tree: Tree, thread: Thread, offset: int) -> dict[str, History]:

@@ -13,6 +13,7 @@ from cortexfs.home.paths import Home
 from cortexfs.record.secrets import MASK, Secrets, StreamMasker
 from cortexfs.record.tree import Tree
 from cortexfs.threads import events as ev
+from cortexfs.threads.fork import FilesInherited
 from cortexfs.threads.state import Threads
 from cortexfs.workspaces.store import create_store
 
@@ -27,7 +28,7 @@ _STREAMING = {
 
 
 def named_by(tree: Tree) -> list[str]:
-    names: list[str | None] = []
+    names: list[str | None] = [event.snapshot for event, _ in tree.scan(FilesInherited)]
     for event, _ in tree.scan(*Threads.EVENTS):
         match event:
             case ev.StepWriting() | ev.StepFinished() | ev.HookAgentFinished() | ev.ThreadEnded():
