@@ -32,7 +32,7 @@ def export(
     if form == "rollout":
         rollout = Rollout(home, selection, secrets)
         return Export(f"{stem}.zip", "application/zip", rollout.chunks(), rollout.gaps)
-    document = TranscriptExport(selection) if form == "transcript" else AtifExport(selection)
+    document = TranscriptExport(selection, secrets) if form == "transcript" else AtifExport(selection)
     name, data = f"{stem}.{form}.json", secrets.mask_bytes(document.data) + b"\n"
     if packed:
         return Export(f"{name}.gz", "application/gzip", iter([gzip.compress(data, 6)]), document.gaps)

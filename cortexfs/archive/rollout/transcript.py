@@ -13,6 +13,7 @@ from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.model import Model, to_json
 from cortexfs.record import messages
 from cortexfs.record.attempts import Tokens
+from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import Tree
 from cortexfs.reports.narration import attempt_cost
 
@@ -84,7 +85,8 @@ class Transcript(Model, frozen=True):
 
 
 class TranscriptExport:
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, secrets: Secrets) -> None:
+        self._secrets = secrets
         self.gaps = list(selection.gaps)
         self._room = MAX_ATTACHED_BYTES
         found = conversations(selection)
@@ -127,7 +129,9 @@ class TranscriptExport:
             if len(data) > self._room:
                 return self._without(attachment, "a transcript has no room for it")
         self._room -= len(data)
-        return Attachment(name, kind, f"data:{kind};base64,{base64.b64encode(data).decode()}")
+        # In Base64, a secret would get past the masking of the whole document.
+        encoded = base64.b64encode(self._secrets.mask_bytes(bytes(data))).decode()
+        return Attachment(name, kind, f"data:{kind};base64,{encoded}")
 
     def _without(self, attachment: messages.Attachment, cause: str) -> Attachment:
         self.gaps.append(missing(attachment.name, cause))

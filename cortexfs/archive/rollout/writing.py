@@ -11,6 +11,7 @@ from pathlib import Path
 from cortexfs.archive import copying
 from cortexfs.archive.frames import frames_end
 from cortexfs.archive.rollout import manifest, snapshots
+from cortexfs.archive.rollout.leaks import refuse_secrets
 from cortexfs.archive.rollout.manifest import Entry, Manifest, Revision
 from cortexfs.archive.rollout.selection import Selection
 from cortexfs.archive.snapshots import object_path
@@ -77,6 +78,8 @@ class Rollout:
                 f"{selection.tree.key} is too large for a rollout: {fault}. "
                 "Export an earlier run with --run, or the whole Home with `cortexfs data pack`."
             )
+        for tree in self._trees.values():
+            refuse_secrets(tree, secrets)
 
     def chunks(self) -> Iterator[bytes]:
         pipe = _Pipe()

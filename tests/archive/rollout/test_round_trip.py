@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ import urllib.request
 import pytest
 
 from cortexfs.archive.verify import verify
+from cortexfs.errors import ConflictError
 from cortexfs.home.paths import Home
 from cortexfs.record.attempts import AttemptStarted
 from cortexfs.record.tree import Tree
@@ -214,6 +216,22 @@ async def test_a_snapshot_that_cannot_go_is_a_named_gap(team, other, tmp_path, m
     assert len(manifest["snapshots"]) == (0 if fault == "secret" else 2)
     assert ("holds a secret" if fault == "secret" else "no longer has") in manifest["gaps"][0]
     assert (await imported(other, file, team.cortexfs.workspace)).gaps == manifest["gaps"]
+
+
+@pytest.mark.parametrize("place", ["message", "notes.txt", "AGENTS.md"])
+def test_a_secret_that_became_known_later_is_in_no_export(team, tmp_path, monkeypatch, place):
+    key, cortexfs = "sk-Zx81kLmQ0pWv7TtY55abcdEF", team.cortexfs
+    for name in ("notes.txt", "AGENTS.md"):
+        (cortexfs.workspace / name).write_text(key if name == place else "Nothing.")
+    team.script("other", "Seen.")
+    message = key if place == "message" else "Look"
+    session = cortexfs.events("send", message, "--file", "notes.txt")[-1]["sessionId"]
+    monkeypatch.setenv("SERVICE_TOKEN", key)
+    with pytest.raises(ConflictError, match="--format transcript"):
+        exported(team.home, session, tmp_path / "run.zip")
+    text = exported(team.home, session, tmp_path / "run.json", "transcript").read_text()
+    assert key not in text
+    assert base64.b64encode(key.encode()).decode() not in text
 
 
 def test_large_evidence_goes_in_chunks_and_memory_does_not_follow_it(team, other, tmp_path):
