@@ -99,6 +99,8 @@ def copy_over(source: str, target: str, *, durable: bool = False, length: int | 
 def private_file(path: Path) -> Iterator[BinaryIO]:
     """A file to write, which appears only when it is whole, and which only its owner can read."""
     draft = Path(_draft_of(str(path)))
+    if not os.access(path.parent, os.W_OK):
+        raise CortexError(f"{path} cannot be written: you may not create files in {path.parent}.")
     draft.unlink(missing_ok=True)
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -40,8 +40,8 @@ def ancestry(fork: Tree) -> Ancestry:
     return found
 
 
-def bequeath(leaving: Collection[Path], forks: Mapping[Path, Path]) -> None:
-    """Copy what the forks read from the leaving folders, and no later line.
+def bequeath(leaving: Collection[Path], forks: Mapping[Path, Path]) -> set[Path]:
+    """Copy what the forks read from the leaving folders, and no later line. Returns who received any.
 
     `forks` maps each fork's folder to the one that receives its copies. All heirs of a tree share one copy.
     """
@@ -61,6 +61,7 @@ def bequeath(leaving: Collection[Path], forks: Mapping[Path, Path]) -> None:
                 _link(first / name / file, heir / name / file)
         share(forks.values())
         copying.flush(first)
+    return {heir for each in heirs.values() for heir in each}
 
 
 def share(forks: Iterable[Path]) -> None:

@@ -169,6 +169,12 @@ def _packed(packed: "Packed") -> None:
     echo(f"Wrote {packed.path}: {packed.files:,} files, {mebibytes(packed.bytes)}.")
     for name in packed.outside:
         note(f"{name} is a link that leads out of the Home. The pack lacks its content.", color="yellow")
+    if packed.worktrees:
+        note(
+            f"The pack lacks the work in {counted(len(packed.worktrees), 'worktree')}: "
+            f"{', '.join(packed.worktrees)}. To go on with it elsewhere, pack with --handoff.",
+            color="yellow",
+        )
     if packed.handed_off:
         echo(f"The tasks of {', '.join(packed.handed_off)} now start only in the Home that merges this pack.")
 
@@ -191,3 +197,10 @@ def _pruned(removal: "Removal") -> None:
     amount = f"{counted(len(removal.sessions), 'session')}, {mebibytes(removal.freed_bytes)}"
     if removal.sessions:
         echo(f"Deleted {amount}." if removal.done else f"Nothing was deleted. Add --yes to delete {amount}.")
+    note_kept(removal)
+
+
+def note_kept(removal: "Removal") -> None:
+    if removal.kept_in:
+        names = ", ".join(removal.kept_in)
+        note(f"Forks or branches keep part of the content until you delete them too: {names}", color="yellow")

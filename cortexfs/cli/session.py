@@ -2,10 +2,12 @@
 
 import sys
 import textwrap
+from typing import TYPE_CHECKING
 
 import click
 
 from cortexfs.cli.completion import session_ids
+from cortexfs.cli.data import note_kept
 from cortexfs.cli.invocation import Invocation, invoked, read_text
 from cortexfs.cli.output import cost, echo, fields, local_time, note, one_line, table
 from cortexfs.cli.quantities import mebibytes
@@ -20,6 +22,9 @@ from cortexfs.reports.transcript import PREVIEW, TOOL_PREVIEW
 from cortexfs.runtime.api import sessions as api
 from cortexfs.runtime.operations import ById
 from cortexfs.text import safe, shorten
+
+if TYPE_CHECKING:
+    from cortexfs.archive.deleting.removal import Removal
 
 
 @click.group()
@@ -69,7 +74,8 @@ def show(
 @invoked
 def search(cli: Invocation, text: str, everything: bool) -> None:
     """Find TEXT, in any case, in messages, tool calls and their results."""
-    cli.show(cli.call(api.search_sessions, api.Search(read_text(text), everything)), _matches)
+    found = cli.call(api.search_sessions, api.Search(read_text(text), everything))
+    cli.show(found, lambda matches: _matches(matches, everything))
 
 
 @session.command()
@@ -97,8 +103,12 @@ def delete(cli: Invocation, id: str) -> None:
     """Delete a root session with its descendants and their evidence. Its cost stays in the totals."""
     from cortexfs.runtime.api.deletion import delete_session
 
-    removal = cli.call(delete_session, ById(id))
-    cli.show(removal, lambda done: note(f"Deleted {id}, which freed {mebibytes(done.freed_bytes)}."))
+    cli.show(cli.call(delete_session, ById(id)), _deleted)
+
+
+def _deleted(removal: "Removal") -> None:
+    note(f"Deleted {removal.sessions[0].id}, which freed {mebibytes(removal.freed_bytes)}.")
+    note_kept(removal)
 
 
 def _status(status: str, reason: str | None) -> str:
@@ -120,9 +130,11 @@ def _rows(rows: list[SessionRow]) -> None:
     )
 
 
-def _matches(matches: list[Match]) -> None:
+def _matches(matches: list[Match], everything: bool) -> None:
     rows = ([each.session_id, local_time(each.at), each.agent, each.role, each.excerpt] for each in matches)
     table(["session", "when", "agent", "role", "text"], rows, empty="Nothing matches.")
+    if len(matches) == LIMIT and not everything:
+        note(f"These are the latest {LIMIT} matches; --all shows every one.")
 
 
 def _session(found: evidence.SessionDetail, full: bool) -> None:

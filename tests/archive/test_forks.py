@@ -22,7 +22,9 @@ from cortexfs.record.tree import Tree
 from cortexfs.reports.threads import thread_status
 from cortexfs.runtime.runtime import Runtime
 from tests.archive.rollout.archives import exported, imported
+from tests.support import relay
 from tests.support.model_server import Call
+from tests.support.repositories import commit, contents, git, repository
 from tests.support.runtime import make_repository
 
 MB = 1_000_000
@@ -139,3 +141,55 @@ async def test_a_fork_of_a_fork_is_whole_wherever_it_goes(study, home, model_ser
     assert source.tree.root in thread_status(home, sibling.thread_id).warnings[0]
     with pytest.raises(DamageError, match="not in this Home"):
         requests_of(home, sibling.tree.root)
+
+
+def write_in_two_rounds(machine, model_server):
+    """Steps 1 and 3 each write a file."""
+    first, second = (Call("Write", {"file_path": name, "content": name}) for name in ("first", "second"))
+    model_server.script(first, "Wrote.", "Not yet.", second, "Wrote.")
+    return machine.events("thread", "run", "pair", "go")[-1]
+
+
+def fork(machine, thread, step):
+    return machine.events("thread", "fork", thread, "--from-step", step)[-1]
+
+
+def test_landing_a_fork_keeps_what_the_user_has_committed_since(laptop, model_server, workspace):
+    repository(workspace)
+    source = write_in_two_rounds(laptop, model_server)["threadId"]
+    laptop("thread", "undo", source)
+    commit(workspace, {"mine": "later work"})
+    laptop("thread", "land", fork(laptop, source, 3)["threadId"])
+    assert set(contents(workspace)) == {"README.md", "first", "mine"}
+
+
+def test_a_fork_that_wrote_nothing_passes_its_files_on(laptop, machine, model_server, workspace, tmp_path):
+    git(tmp_path, "clone", repository(workspace), tmp_path / "clone")
+    commit(workspace, {"unpushed": "text"})
+    first = fork(laptop, write_in_two_rounds(laptop, model_server)["threadId"], 4)
+    laptop("export", first["sessionId"], "-o", tmp_path / "fork.zip")
+
+    server = machine("server")
+    server.workspace = tmp_path / "clone"
+    relay.set_up(server, model_server)
+    second = fork(server, server.json("import", tmp_path / "fork.zip")["threads"][0], 4)
+    (worktree,) = server.home.worktrees.glob("*/")
+    assert set(contents(worktree)) == {"README.md", "unpushed", "first", "second"}
+    assert "based on HEAD" in thread_status(server.home, second["threadId"]).warnings[0]
+
+
+def test_outside_git_a_fork_needs_the_files_that_undo_took_back(laptop, model_server):
+    source = write_in_two_rounds(laptop, model_server)["threadId"]
+    laptop("thread", "undo", source)
+    assert "git init" in laptop("thread", "fork", source, "--from-step", 3, code=2).stderr
+    fork(laptop, source, 1)
+
+
+def test_a_pack_and_a_deletion_each_name_what_they_leave(laptop, model_server, workspace, tmp_path):
+    repository(workspace)
+    source = laptop.events("thread", "run", "pair", prose(5000))[-1]
+    heir = fork(laptop, source["threadId"], 2)
+    (worktree,) = laptop.home.worktrees.glob("*/")
+    assert worktree.name in laptop("data", "pack", tmp_path / "home.tar.gz").stderr
+    assert heir["sessionId"] in laptop("session", "delete", source["sessionId"]).stderr
+    assert laptop.json("session", "delete", heir["sessionId"])["keptIn"] == []

@@ -56,6 +56,8 @@ class Removal(Shape, frozen=True):
     """False for a preview."""
     sessions: list[Removed]
     freed_bytes: int
+    kept_in: list[str] = []
+    """The forks and merged branches that still hold some of what was deleted."""
 
 
 @dataclass(frozen=True)
@@ -117,17 +119,20 @@ async def prune(home: Home, doomed: list[Summary], busy: Collection[str] = ()) -
 
 async def _remove(home: Home, doomed: list[Summary], busy: Collection[str]) -> Removal:
     """A tree that is opened or changed before its turn comes is left alone."""
-    trash, rows = home.meta / "trash", []
+    trash, rows, holders = home.meta / "trash", [], set[str]()
     with ExitStack() as held:
         await asyncio.to_thread(held.enter_context, short_lock(home, "delete"))
         await asyncio.to_thread(copying.remove, trash)
         forks = await asyncio.to_thread(_Forks, home, doomed)
         for start in range(0, len(doomed), TREES_AT_ONCE):
             batch = [each for each in doomed[start : start + TREES_AT_ONCE] if each.key not in busy]
-            rows += _take_away(home, await asyncio.to_thread(_prepare, home, batch, forks), busy, trash)
+            buried, keeping = await asyncio.to_thread(_prepare, home, batch, forks)
+            rows += _take_away(home, buried, busy, trash)
+            holders |= keeping
         await asyncio.to_thread(_wipe, home, {row.id for row in rows}, trash)
         swept = await _sweep(home, busy)
-    return Removal(True, rows, sum(row.bytes for row in rows) + swept)
+    kept_in = sorted(holders - {row.id for row in rows})
+    return Removal(True, rows, sum(row.bytes for row in rows) + swept, kept_in)
 
 
 class _Forks:
@@ -144,10 +149,11 @@ class _Forks:
         return [self._home.sessions / key for key in self._keys]
 
 
-def _prepare(home: Home, doomed: list[Summary], forks: _Forks) -> list[_Buried]:
+def _prepare(home: Home, doomed: list[Summary], forks: _Forks) -> tuple[list[_Buried], set[str]]:
+    """Also returns the keys of the trees that hold some of their content."""
     buried = []
     folders = [folder_for(home, each.key) for each in doomed]
-    heirs.bequeath(folders, {each: each for each in forks.folders()})
+    holders = {heir.name for heir in heirs.bequeath(folders, {each: each for each in forks.folders()})}
     if snapshots.has_any(home, folders):
         (home.meta / SWEEP_DUE).touch()
     for summary in doomed:
@@ -156,7 +162,8 @@ def _prepare(home: Home, doomed: list[Summary], forks: _Forks) -> list[_Buried]:
         inboxes = [home.inbox / qualified(id, tree.key) for id in tree.state(Sessions).sessions]
         relatives = [read_summary(home, key) for key in family(home, tree.root) if key != tree.key]
         buried.append(_Buried(summary, tombstone, [*inboxes, tree.folder], relatives, _row(home, summary)))
-    return buried
+        holders.update(each.key for each in relatives)
+    return buried, holders
 
 
 def _take_away(home: Home, buried: list[_Buried], busy: Collection[str], trash: Path) -> list[Removed]:

@@ -31,6 +31,8 @@ class Packed(Shape, frozen=True):
     """The projects whose tasks now start in the Home that merges the pack."""
     outside: list[str]
     """Links whose targets are outside the Home, and so not in the pack."""
+    worktrees: list[str] = []
+    """Those whose work stays behind, because this is no handoff."""
 
 
 def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
@@ -41,7 +43,8 @@ def pack(home: Home, file: Path, *, handoff: bool = False) -> Packed:
         raise CortexError(f"{file} exists already. Remove it, or choose another name.")
     copying.require_folder_of(file)
     if not handoff:
-        return Packed(str(file), *_write(home, file, None), [], _outside(home))
+        worktrees = sorted(path.name for path in home.worktrees.glob("[!.]*/"))
+        return Packed(str(file), *_write(home, file, None), [], _outside(home), worktrees)
     with owning(home), Scratch() as folder:
         bundles.commit_worktrees(home)
         bundles.write_bundles(home, folder)
