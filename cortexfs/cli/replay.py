@@ -6,6 +6,7 @@ from cortexfs.cli.completion import run_ids
 from cortexfs.cli.invocation import Invocation, invoked
 from cortexfs.cli.output import echo
 from cortexfs.errors import Exit
+from cortexfs.reports.phrases import counted
 from cortexfs.runtime.api.replay import replay_run
 from cortexfs.runtime.operations import ById
 from cortexfs.threads.replay import Replay
@@ -36,6 +37,5 @@ def _print(result: Replay) -> None:
             echo(f"  recorded: {difference.recorded}\n  current:  {difference.current}")
     if result.same_path:
         prompts = "" if result.differences else ", with the same prompts"
-        echo(
-            f"{result.template} takes the same path through all {result.steps} steps{prompts}.", color="green"
-        )
+        steps = f"all {result.steps} steps" if result.steps > 1 else counted(result.steps, "step")
+        echo(f"{result.template} takes the same path through {steps}{prompts}.", color="green")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import click
 
@@ -19,6 +20,8 @@ from cortexfs.runtime.api import stats as api
 from cortexfs.runtime.operations import ById
 
 ROWS = 20
+
+Spender = Share | StepShare | SessionShare | RunStats
 
 
 @click.command()
@@ -52,8 +55,17 @@ def stats(
         cli.show(cli.call(api.home_stats, period), lambda found: _home(found, limit))
 
 
-def _cost(share: Share | StepShare | SessionShare | RunStats) -> str:
-    return cost(None if share.accounting.unknown_calls else share.known_usd, share.known_usd)
+def _cost(share: Spender) -> str:
+    accounting = share.accounting
+    own = cost(None if accounting.unknown_calls else share.known_usd, share.known_usd)
+    if not accounting.usd.historical:
+        return own
+    return f"{own} + " * bool(accounting.calls) + f"{usd(accounting.usd.historical)} historical"
+
+
+def _worth(share: Spender) -> Decimal:
+    """An imported run adds nothing to this Home's spend, but it was not free."""
+    return share.known_usd + share.accounting.usd.historical
 
 
 def account_fields(accounting: Accounting) -> dict[str, object]:
@@ -151,23 +163,24 @@ def _shares(title: str, shares: Sequence[Share], limit: int | None) -> None:
     _say_rest(len(shares), limit, "more")
 
 
-def _counts(accounting: Accounting) -> list[str]:
-    tokens = accounting.tokens
+def _counts(accounting: Accounting) -> list[str | None]:
+    """Imported calls and their tokens are not counted, which is not to say that there were none."""
+    tokens, imported = accounting.tokens, accounting.usd.historical and not accounting.calls
     counts = (accounting.calls, tokens.input + tokens.cache_write, tokens.cache_read, tokens.output)
-    return [f"{count:,}" for count in counts]
+    return [None if imported else f"{count:,}" for count in counts]
 
 
 def _timeline(title: str, rows: Sequence[tuple[str, StepShare | SessionShare]], limit: int | None) -> None:
     first = min(each.started_at for _, each in rows)
     last = max(each.ended_at or each.started_at for _, each in rows)
-    dearest = {name for name, _ in sorted(rows, key=lambda row: -row[1].known_usd)[:limit]}
+    dearest = {name for name, _ in sorted(rows, key=lambda row: -_worth(row[1]))[:limit]}
     echo()
     table(
         [title, "calls", "cost", "time", "timeline"],
         (
             [
                 name,
-                each.accounting.calls,
+                _counts(each.accounting)[0],
                 _cost(each),
                 duration((each.ended_at - each.started_at).total_seconds()) if each.ended_at else None,
                 charts.span(each.started_at, each.ended_at or last, first, last),
@@ -187,8 +200,9 @@ def _say_rest(count: int, limit: int | None, what: str) -> None:
 def _comparison(found: Comparison) -> None:
     a, b = (_column(side) for side in (found.a, found.b))
     table(["", "first", "second"], ([name, a[name], b[name]] for name in a if a[name] or b[name]))
-    if found.a.known_usd and not (found.a.accounting.unknown_calls or found.b.accounting.unknown_calls):
-        change = found.b.known_usd / found.a.known_usd - 1
+    unknown = any(side.accounting.unknown_calls or side.unknown_because for side in (found.a, found.b))
+    if _worth(found.a) and not unknown:
+        change = _worth(found.b) / _worth(found.a) - 1
         relation = f"{abs(change):.0%} {'more' if change > 0 else 'less'} than" if change else "the same as"
         echo(f"\nThe second run cost {relation} the first.")
     echo()

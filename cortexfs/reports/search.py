@@ -1,9 +1,9 @@
 """Finding text in what was said and done."""
 
+import heapq
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
 
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Shape
@@ -18,6 +18,7 @@ from cortexfs.sessions.state import Sessions
 LIMIT = 50
 CONTEXT = 60
 BLOCK = 1 << 16
+_ARGUMENTS = b'"arguments":'
 
 
 class Match(Shape, frozen=True):
@@ -35,10 +36,17 @@ def search(home: Home, text: str, everything: bool = False) -> list[Match]:
         raise CortexError("Give some text to search for.")
     lacking = Words(home).lacking(text)
     part = max(re.findall(r"[A-Za-z0-9 _.-]*", text), key=len).lower().encode()
-    keys = (each.key for each in summaries(home, lacking) if each.is_session and _holds(home, each.key, part))
     pattern = re.compile(re.escape(text), re.IGNORECASE)
-    matches = (match for key in keys for match in reversed(list(_matches(home, key, pattern))))
-    return sorted(islice(matches, None if everything else LIMIT), key=lambda match: match.at, reverse=True)
+    found: list[Match] = []
+    for each in summaries(home, lacking):
+        # A session that was active lately may have only old matches, so a full list is not yet the last word.
+        if not everything and len(found) == LIMIT and found[-1].at.timestamp() >= each.recency:
+            break
+        if each.is_session and _holds(home, each.key, part):
+            found += reversed(list(_matches(home, each.key, pattern)))
+            if not everything:
+                found = heapq.nlargest(LIMIT, found, key=lambda match: match.at)
+    return sorted(found, key=lambda match: match.at, reverse=True)
 
 
 def _holds(home: Home, key: str, part: bytes) -> bool:
@@ -46,11 +54,17 @@ def _holds(home: Home, key: str, part: bytes) -> bool:
     try:
         with open(f"{home.sessions}/{key}/{JOURNAL}", "rb") as file:
             while block := file.read(BLOCK) + file.readline():
-                if part in block.lower():
+                if part in (lowered := block.lower()) or (b" " in part and _in_a_call(lowered, part.split())):
                     return True
     except FileNotFoundError:
         return False  # It was deleted since the index was read.
     return False
+
+
+def _in_a_call(block: bytes, words: list[bytes]) -> bool:
+    """A tool call is searched as its name and values with spaces between, where the journal has JSON."""
+    calls = (line for line in block.splitlines() if _ARGUMENTS in line) if _ARGUMENTS in block else ()
+    return any(all(word in line for word in words) for line in calls)
 
 
 def _matches(home: Home, key: str, pattern: re.Pattern[str]) -> Iterator[Match]:

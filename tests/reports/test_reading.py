@@ -134,6 +134,27 @@ def test_a_search_finds_the_same_whatever_became_of_its_word_lists(pair, model_s
             stale.rename(home.index / "words")
 
 
+def test_a_search_gives_the_latest_matches_whichever_session_was_active_last(pair, model_server):
+    model_server.script(*(Call("Glob", {"pattern": f"needle-{number}"}) for number in range(50)))
+    old = pair.events("send", "look")[-1]["sessionId"]
+    new = pair.events("send", "glob needle")[-1]["sessionId"]
+    pair("send", "more", "--session", old)
+    assert [each["sessionId"] for each in pair.json("session", "search", "glob needle")] == [new] + [old] * 49
+    assert pair.json("session", "search", "needle")[0]["sessionId"] == new
+    assert "--all" in pair("session", "search", "needle").stderr
+
+
+def test_an_imported_run_is_compared_by_what_it_cost(pair, tmp_path):
+    run = pair.events("send", "hello")[-1]
+    pair("export", run["sessionId"], "-o", tmp_path / "run.zip")
+    (imported,) = pair.json("import", tmp_path / "run.zip")["runs"]
+    assert "cost the same as the first" in pair("stats", "--compare", run["runId"], imported).stdout
+    assert "$0.0004 historical" in pair("stats", "--run", imported).stdout
+    assert "session show" in pair("replay", run["sessionId"], code=2).stderr
+    pair("export", run["sessionId"], "--format", "atif", "-o", tmp_path / "run.json")
+    assert "as a rollout" in pair("import", tmp_path / "run.json", code=2).stderr
+
+
 def test_spend_is_split_by_step_agent_and_session_and_never_counted_twice(pair, model_server):
     pair.define("agents", "writer", {"tools": ["Agent"]})
     task = Call("task", {"description": "help", "prompt": "help", "subagent_type": "critic"})

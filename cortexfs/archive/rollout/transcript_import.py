@@ -5,6 +5,7 @@ import binascii
 import codecs
 import gzip
 import hashlib
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
@@ -38,6 +39,7 @@ NO_EVIDENCE = "A transcript holds no requests, responses, process output, thread
 NO_RESULT = "The imported transcript has no result for this call. It may have taken effect."
 
 _GZIP = b"\x1f\x8b"
+_ATIF = re.compile(rb'\s*{\s*"schema_version":\s*"ATIF')
 _TAR_MARK = slice(257, 262)
 _NO_SETTINGS = ValueKept(hashlib.sha256(b"{}").hexdigest()[:16], msgspec.Raw(b"{}"))
 
@@ -73,6 +75,8 @@ def _read(file: Path) -> bytes:
 
 
 def _decode(data: bytes) -> form.Transcript:
+    if _ATIF.match(data):
+        raise RefusedError("ATIF is for evaluation tools. Export the session as a rollout or a transcript")
     try:
         if msgspec.json.decode(data, type=Versioned) != Versioned(form.FORMAT, form.VERSION):
             raise RefusedError(f"the file is not version {form.VERSION} of {form.FORMAT!r}")

@@ -17,6 +17,10 @@ from cortexfs.threads.state import Threads
 def replay_run(home: Home, request: ById) -> Replay:
     """Feed a run's or a thread's recorded step results through today's templates. Nothing runs."""
     tree, id = find(home, request.id, Sessions, Threads), plain(request.id)
+    if id.startswith("ses_"):
+        raise CortexError(
+            f"Name a run or a thread. `cortexfs session show {request.id}` lists the session's."
+        )
     if not id.startswith("thr_"):
         if (run := tree.state(Sessions).runs.get(id)) is None:
             raise not_found(id, "run")
