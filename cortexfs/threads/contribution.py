@@ -8,6 +8,7 @@ from itertools import chain
 from msgspec import Struct
 
 _FENCE = re.compile(r"\s*((?:(?:[-*+]|\d+[.)])\s+)*)(`{3,}|~{3,})(.*)")
+_ITEM = r"\s*(?:[-*+]|\d+[.)])\s"
 _ASIDES = {"<!--": "-->", "<think>": "</think>", "<thinking>": "</thinking>"}
 """Some models put their reasoning into the reply, between such tags."""
 _DECORATION = "*_ \t\u00a0\u3000"
@@ -67,8 +68,17 @@ def _count(marker: str, text: str) -> int:
     if marker not in text:
         return 0
     bare = marker.strip(_DECORATION)
-    lines = (line for line in _spoken(text) if marker in line and not line.lstrip().startswith("* "))
-    return sum(line.strip(_DECORATION) == bare for line in lines)
+    lines = _spoken(text) if re.match(_ITEM, marker) else _unlisted(_spoken(text))
+    return sum(marker in line and line.strip(_DECORATION) == bare for line in lines)
+
+
+def _unlisted(lines: Iterable[str]) -> Iterator[str]:
+    """The lines outside lists. An item goes on for as long as its lines are indented."""
+    listed = False
+    for line in lines:
+        listed = bool(re.match(_ITEM, line)) or (listed and line[:1] in ("", " ", "\t"))
+        if not listed:
+            yield line
 
 
 def _spoken(text: str) -> list[str]:
@@ -81,17 +91,21 @@ def _spoken(text: str) -> list[str]:
         after_gap = bool(spoken) and not spoken[-1].strip()
         indented = line.expandtabs(4).startswith("    ") and (indented or after_gap)
         if fence and not (fence[2][0] == "`" and "`" in fence[3]):
-            next((later for later in lines if _closes(later, fence[2])), None)
+            next((later for later in lines if _closes(later, fence)), None)
         elif closer := next((end for tag, end in _ASIDES.items() if start.startswith(tag)), None):
             last = next((later for later in chain([line], lines) if closer in later), "")
             spoken.append(last.partition(closer)[2])
-        elif start.startswith("</think>"):  # A chat template may have opened it before the reply began.
-            spoken = [start.removeprefix("</think>")]
+        elif start.startswith("</think>") or line.rstrip().endswith("</think>"):
+            # A chat template may have opened it before the reply began.
+            spoken = [line.partition("</think>")[2]]
         elif not indented and (spoken or start):
             spoken.append(line)
     return spoken
 
 
-def _closes(line: str, opening: str) -> bool:
+def _closes(line: str, opening: re.Match[str]) -> bool:
+    """A fence that is indented further belongs to the quoted code."""
     fence = _FENCE.fullmatch(line)
-    return fence is not None and fence[2].startswith(opening) and not (fence[1] or fence[3].strip())
+    if fence is None or fence[1] or fence[3].strip():
+        return False
+    return fence[2].startswith(opening[2]) and fence.start(2) < opening.start(2) + 4

@@ -18,6 +18,7 @@ LINES = st.lists(st.sampled_from([MARKER, "```", "> " + MARKER, "notes", "", "no
         "  _[APPROVED]_  ",
         "Fine.\r\n[APPROVED]\r\n",
         "```\ncode\n```\n[APPROVED]",
+        "- The tests pass.\n  All of them.\n[APPROVED]",
         "```inline``` code\n[APPROVED]",
         "\n    [APPROVED]",
         "Fine.\n    [APPROVED]",
@@ -52,6 +53,10 @@ def test_a_marker_on_its_own_line_counts(text):
         "<think>\n[APPROVED]\nNo, wait.\n</think>\nRejected.",
         "Perhaps\n[APPROVED]\n</think>\nRejected.",
         "```\n</think>\n[APPROVED]\n```",
+        "1. Mend the test. Then I will answer:\n   [APPROVED]",
+        "- Once it is mended I will write\n\n  [APPROVED]",
+        "Perhaps\n[APPROVED]\nNo, wait.</think>\nRejected.",
+        "```python\n    ```\n    [APPROVED]\n    ```\n```",
         "Rejected.\n<!--\n[APPROVED]\n-->",
     ],
 )
@@ -73,6 +78,10 @@ def test_a_marker_inside_other_text_is_only_mentioned(text):
 )
 def test_a_marker_that_the_step_did_not_give_never_counts(before, after):
     assert not Contribution(before, after, ("",)).gives(MARKER)
+
+
+def test_a_marker_may_itself_be_a_list_item():
+    assert Contribution("", "", ("- [x] Tests\n- [x] Approved",)).gives("- [x] Approved")
 
 
 def test_a_marker_counts_in_a_rewritten_artifact_and_an_old_one_under_the_artifact_scope():
