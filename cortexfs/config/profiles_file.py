@@ -11,7 +11,7 @@ from cortexfs.config.layers import flatten, report
 from cortexfs.config.problems import FieldPath, suggestion
 from cortexfs.config.profiles import ApiName, BackendName, Price, Profile
 from cortexfs.config.reading import Reading
-from cortexfs.config.secrets import warn_of_secrets, written_secrets
+from cortexfs.config.secrets import is_variable_name, warn_of_secrets, written_secrets
 from cortexfs.config.source import PROFILES
 from cortexfs.home.model import Model
 
@@ -138,7 +138,7 @@ def _entry_mistakes(entry: Entry) -> Iterator[tuple[str, str]]:
             yield "model", "this field is required"
     if entry.backend == "acp" and not entry.command:
         yield "command", 'this field is required, as in ["opencode", "acp"]'
-    if entry.api_key_env and not re.fullmatch(r"[A-Za-z_]\w{0,63}", entry.api_key_env):
+    if entry.api_key_env and not is_variable_name(entry.api_key_env):
         yield "apiKeyEnv", "must be the name of an environment variable, such as OPENAI_API_KEY, not the key"
     if entry.base_url and not re.fullmatch(r"https?://[^\s/@:][^\s/@]*(/\S*)?", entry.base_url):
         yield "baseUrl", "must be an http:// or https:// address without a user name or password"

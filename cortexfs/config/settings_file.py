@@ -13,7 +13,7 @@ from cortexfs.config.layers import Json, flatten, nest, report
 from cortexfs.config.permissions import rule_mistakes
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, field_name, suggestion
 from cortexfs.config.reading import Reading
-from cortexfs.config.secrets import warn_of_secrets, written_secrets
+from cortexfs.config.secrets import is_variable_name, warn_of_secrets, written_secrets
 from cortexfs.config.settings import FileProgram, Settings
 from cortexfs.config.source import SETTINGS, Source, save
 from cortexfs.config.tool_names import unknown_tools
@@ -141,5 +141,9 @@ def _mistakes(settings: Settings) -> Iterator[tuple[FieldPath, str]]:
                 yield (group, name, "env"), 'needs an explicit "command" beside it'
             elif lack := shortcoming(group, name, program):
                 yield (group, name), lack
+    if slack := settings.slack:
+        for key, name in (("botTokenEnv", slack.bot_token_env), ("appTokenEnv", slack.app_token_env)):
+            if not is_variable_name(name):
+                yield ("slack", key), "must be the name of an environment variable, not the token"
     for role in (role for role in settings.model_roles if role not in ROLES):
         yield ("modelRoles", role), f"there is no such role{suggestion(role, ROLES)}"

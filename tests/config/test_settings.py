@@ -199,3 +199,42 @@ def test_comments_are_no_entries(files):
     files.write(PROFILES, {"profiles": {"// spare": {}, "a": {"extraEnv": {"//": "Why.", "A": "1"}}}})
     library = files.library
     assert (library.settings.mcp_servers, library.profile().extra_env) == ({}, {"A": "1"})
+
+
+PASTED = "Zq8x1LmN4pQr7sTu0vWx3yZa6bCd9eFg"
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [
+        (PROFILES, {"profiles": {"a": LOCAL | {"apiKeyEnv": f"gsk_{PASTED}"}}}),
+        (SETTINGS, {"slack": {"botTokenEnv": f"bot-{PASTED}"}}),
+    ],
+)
+def test_a_key_in_place_of_its_variable_is_refused_and_not_repeated(files, path, content):
+    files.write(path, content)
+    message = files.refusal(lambda library: (library.profiles, library.settings))
+    assert "must be the name of an environment variable" in message
+    assert PASTED not in message
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [
+        (PROFILES, {"profiles": {"a": {"token": PASTED}}}),
+        (PROFILES, {"profiles": {"a": {"extraOption": {"--api-key": PASTED}}}}),
+        (SETTINGS, {"mcpServers": {"a": {"url": f"http://127.0.0.1:1/mcp?x=1&apiKey={PASTED}&y=2"}}}),
+        (SETTINGS, {"mcpServers": {"a": {"command": "serve", "args": ["--api-key", PASTED]}}}),
+        (SETTINGS, {"mcpServers": {"a": {"command": "serve", "args": [f"--token={PASTED}"]}}}),
+        (SETTINGS, {"mcpServers": {"a": {"command": "serve", "env": {"DB": f"pg://me:{PASTED}@db/x"}}}}),
+    ],
+)
+def test_a_credential_is_known_wherever_it_is_written(files, path, content):
+    files.write(path, content)
+    assert files.library.secret_values == {PASTED}
+
+
+def test_an_option_with_such_a_name_is_no_credential(files):
+    options = {"eos_token": "<|end_of_text|>", "prompt_cache_key": "nightly-review-of-the-backlog"}
+    files.write(PROFILES, {"profiles": {"a": {"extraOption": options, "apiKeyEnv": "my_gateway_key"}}})
+    assert files.library.warnings() == []
