@@ -1,6 +1,7 @@
 """The profiles of a cortex-agent Home, as far as they mean the same here."""
 
 import os
+from collections.abc import Container
 from typing import Any
 
 import msgspec
@@ -39,11 +40,13 @@ def adopt_profiles(other: Source, home: Home) -> tuple[list[str], list[str]]:
         for name in ours.by_name
         if files[PROFILES].get("profiles", {}).get(name, {}) != detected.get(name)
     }
-    for name, entry in entries.items():
-        if name in own:
-            notes.append(f'profile "{name}" was not taken: this Home has one of that name')
-        else:
-            files = _with_profile(files, name, _mapped(entry, f'profile "{name}"', notes), home, notes)
+    notes += [
+        f'profile "{name}" was not taken: this Home has one of that name' for name in entries if name in own
+    ]
+    wanted = {
+        name: _mapped(entry, f'profile "{name}"', notes) for name, entry in entries.items() if name not in own
+    }
+    files = _with_profiles(files, wanted, home, notes)
     if ours.default not in own and (default := str(theirs.data.get("defaultProfile"))) in files[PROFILES].get(
         "profiles", {}
     ):
@@ -51,7 +54,28 @@ def adopt_profiles(other: Source, home: Home) -> tuple[list[str], list[str]]:
     changed = [path for path in (_LOCAL, PROFILES) if files[path] != original[path]]
     for path in changed:
         save(home, path, to_json(files[path], indent=2) + b"\n")
-    return changed, notes
+    return changed, list(dict.fromkeys(notes))
+
+
+def _with_profiles(files: dict[str, Json], wanted: Json, home: Home, notes: list[str]) -> dict[str, Json]:
+    """A fallback may name a later profile, so the names go in only once all the profiles are there."""
+    taken = {}
+    for name, entry in wanted.items():
+        if (added := _with_profile(files, name, _falling_back_to((), entry), home, notes)) is not files:
+            files, taken[name] = added, entry
+    present = {name for file in files.values() for name in file.get("profiles", {})}
+    for name, entry in taken.items():
+        if (linked := _falling_back_to(present, entry)) != entry:
+            notes.append(f'profile "{name}": a fallback was left out, since this Home has no such profile')
+        files = _with_profile(files, name, linked, home, notes)
+    return files
+
+
+def _falling_back_to(names: Container[str], entry: Any) -> Any:
+    """The entry without the fallbacks that name any other profile."""
+    if not (isinstance(entry, dict) and isinstance(chain := entry.get("fallback"), list)):
+        return entry
+    return entry | {"fallback": [item for item in chain if not isinstance(item, str) or item in names]}
 
 
 def _with_profile(

@@ -119,8 +119,12 @@ def adopt(home: Home, folder: Path) -> Adoption:
     ensure_home(home, copy_defaults)
     move = _Move(open_source(other), home)
     with short_lock(home, "config"):
-        history = History(home, Config(home).current.secret_in)
-        history.commit_blocking([home.config, home.prompts], "Keep the edits that were made by hand")
+        before = Config(home).current
+        # Broken profiles are not touched, and a credential in them would go unnoticed.
+        profiles = [home.root / PROFILES] if before.load_profiles().value else []
+        History(home, before.secret_in).commit_blocking(
+            [home.definitions, home.prompts, *profiles], "Keep the edits that were made by hand"
+        )
         definitions = [path_of(kind, name) for kind in KINDS for name in move.source.names(kind)]
         for path in (
             *sorted(path for path in scan(other).files if path.startswith("prompts/")),

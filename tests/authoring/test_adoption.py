@@ -80,6 +80,34 @@ def test_a_cortex_agent_home_is_taken_over_and_left_unchanged(home, tmp_path):
     assert adopt(home, tmp_path).taken == ()
 
 
+def test_fallbacks_may_name_later_profiles(home, tmp_path):
+    profiles = {
+        "plan": {"fallback": ["spare", "odd"]},
+        "spare": {"fallback": ["plan"]},
+        "odd": {"backend": "?"},
+    }
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/profiles.json").write_text(
+        json.dumps({"defaultProfile": "plan", "profiles": profiles})
+    )
+
+    report = adopt(home, tmp_path)
+
+    default = Config(home).current.profile()
+    assert [profile.name for profile in (default, *default.fallback)] == ["plan", "spare"]
+    assert '"plan": a fallback was left out' in report.text
+
+
+def test_broken_profiles_stay_out_of_git(home, tmp_path):
+    ensure_home(home, copy_defaults)
+    (home.config / "profiles.json").write_text('{"profiles": {"a": {"apiKey": "not-a-real-token-123"}}}')
+    (tmp_path / "prompts").mkdir()
+
+    adopt(home, tmp_path)
+
+    assert "not-a-real-token" not in subprocess.check_output(["git", "log", "-p"], cwd=home.root, text=True)
+
+
 def test_a_folder_that_is_no_such_home_is_refused(home, tmp_path):
     with pytest.raises(CortexError, match="is not a cortex-agent Home"):
         adopt(home, tmp_path)
