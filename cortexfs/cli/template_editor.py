@@ -75,7 +75,7 @@ def _edit_and_save(cli: Invocation, draft: Path, start: Change, *, yes: bool) ->
         raise CortexError(f"{error.message}. Set $EDITOR, or pass --file.") from None
     try:
         if (text := read_draft(draft)) == start.text:
-            note("Nothing was changed.")
+            note('Nothing was changed. An editor with its own window must wait, as in EDITOR="code --wait".')
         else:
             save(cli, Change(start.kind, start.name, text, start.hash), yes=yes)
     except InvalidError as error:

@@ -101,7 +101,12 @@ def judge(library: Library, changed: Collection[str], held: Collection[str] = ()
 def _to_blame(loaded: Loaded[Any], edited: set[str]) -> set[str]:
     """The edited files that the errors name, or else those that broke this definition from outside."""
     named = {error.file for error in errors_in(loaded.problems)}
-    if named & edited or next(iter(loaded.files)) not in named:
+    own = next(iter(loaded.files))
+    if any(path.startswith("prompts/") for path in named):
+        # The definition may have begun to name a broken prompt, or the file that a prompt extends is gone.
+        gone = (path for path, content in loaded.files.items() if content is None)
+        return edited.intersection([*named, own, *gone])
+    if named & edited or own not in named:
         return named & edited
     # A prompt that is there and reads well is never the cause of another file's error.
     causes = (path for path, content in loaded.files.items() if content is None or path.startswith("config/"))

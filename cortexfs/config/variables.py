@@ -25,6 +25,8 @@ OF_A_STEP = (
 
 _Piece = tuple[str, str]
 """A variable's name, or none for plain text, and its spelling."""
+Flaw = tuple[str, str, Severity]
+"""A tag as it is spelt, and what is wrong with it."""
 
 _TAG = re.compile(r"\{\{\s*(?:#if\s+(?P<test>\w+)|(?P<close>/if)|(?P<name>\w+))\s*\}\}")
 
@@ -64,29 +66,29 @@ def dated(agent: Agent, moment: str) -> Agent:
     return agent
 
 
-def step_prompt_flaws(text: str) -> Iterator[tuple[str, Severity]]:
+def step_prompt_flaws(text: str) -> Iterator[Flaw]:
     opened: list[str] = []
     for tag in _TAG.finditer(text):
         if name := tag["test"]:
             opened.append(tag[0])
             if name not in OF_A_STEP:
-                yield f"{tag[0]} tests no variable, so it never holds{suggestion(name, OF_A_STEP)}", "warning"
+                yield tag[0], f"tests no variable, so it never holds{suggestion(name, OF_A_STEP)}", "warning"
         elif tag["close"] and opened:
             opened.pop()
         elif tag["name"] not in OF_A_STEP and not (opened and tag["name"] == "else"):
-            yield _unknown(tag, OF_A_STEP), "warning"
+            yield _unknown(tag, OF_A_STEP)
     if opened:
-        yield f"{opened[-1]} is never closed; add {{{{/if}}}}", "error"
+        yield opened[-1], "is never closed; add {{/if}}", "error"
 
 
-def directive_flaws(text: str) -> Iterator[tuple[str, Severity]]:
+def directive_flaws(text: str) -> Iterator[Flaw]:
     """Also those of a system prompt."""
-    return ((_unknown(tag, (TIME,)), "warning") for tag in _TAG.finditer(text) if tag["name"] != TIME)
+    return (_unknown(tag, (TIME,)) for tag in _TAG.finditer(text) if tag["name"] != TIME)
 
 
-def _unknown(tag: re.Match[str], known: Sequence[str]) -> str:
+def _unknown(tag: re.Match[str], known: Sequence[str]) -> Flaw:
     hint = suggestion(tag["name"], known) if tag["name"] else ""
-    return f"{tag[0]} is not a variable here and stays as written{hint}"
+    return tag[0], f"is not a variable here and stays as written{hint}", "warning"
 
 
 def _kept(text: str, values: Mapping[str, str]) -> Sequence[_Piece]:

@@ -61,6 +61,8 @@ def test_a_value_is_never_expanded_again(files):
         ("---\nx: 1\n---\n\n@if(x)\ntext\n", "a.md:5: @if(x) is never closed"),
         ("---\nx: 1\n---\n@block(b)\n@endif\n", "a.md:5: @endif has no @if to close"),
         ("---\nx: 1\ny: a: b\n---\n", "a.md:3: the frontmatter is not valid YAML"),
+        ("---\nx: 1\nx: 2\n---\n", "a.md:3: `x` appears twice"),
+        ("---\nx: 1\n---\n@if(x)\na\n@else\nb\n@endif\n", "a.md:6: there is no @else"),
         ("---\nextends: [a.md]\n---\n", "must name one file"),
         pytest.param(
             f"---\nx: {'a' * 50_000}\n---\n" + "${x}" * 1000, "expands to more than 4 MiB", id="large"
@@ -96,3 +98,18 @@ def test_a_file_reference_must_exist_inside_prompts(files, name, expected):
     message = files.refusal(lambda library: library.agent("a"))
     assert "a.json:3: directive:" in message
     assert expected in message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("---\nextends:base.md\n---\n", "a.md:2: the file is taken as written"),
+        ("---\nx: 1\n@fill(rules)\nCite.\n@endfill\n", "a.md:3: the file is taken as written"),
+        ("\n", "a.md gives no text"),
+        ("---\nx: 1\n---\n\nIt is {{currentDatetime}}.", "a.md:5: {{currentDatetime}} is not a variable"),
+    ],
+)
+def test_a_slip_in_a_prompt_file_is_named_with_its_place(files, text, expected):
+    [problem] = directive(files, text, base=BASE).problems
+    assert problem.severity == "warning"
+    assert expected in str(problem)

@@ -97,6 +97,24 @@ async def test_a_file_that_waited_for_another_is_committed_with_it(files, watche
     assert watched.git("status", "--porcelain") == ""
 
 
+async def test_an_edit_that_breaks_a_prompt_is_refused(files, watched):
+    review, base = "prompts/promptTemplates/review.md", "prompts/promptTemplates/base.md"
+    files.write(base, "Review.")
+    files.write(review, "---\nextends: base.md\n---\n")
+    await watched.notice()
+    head = watched.git("rev-parse", "HEAD")
+
+    files.write(base, "Review.\n{{#if modifiedFiles}}")
+    notice = await watched.notice()
+    assert (notice.loaded, notice.refused) == ((), (base,))
+    assert f"{base}:2: " in notice.text
+    files.agent("main", promptTemplate="file:review.md")
+    assert (await watched.notice()).refused == (MAIN,)
+    (files.home.root / base).unlink()
+    assert (await watched.notice()).refused == (base,)
+    assert watched.git("rev-parse", "HEAD") == head
+
+
 async def test_swap_and_backup_files_are_not_edits(files, watched):
     for name in (".main.json.swp", "main.json~", "#main.json#", "._main.json", "main.json.bak"):
         files.write(f"config/thread-templates/agents/{name}", b"\xff junk")

@@ -1,6 +1,7 @@
 """A prompt file as a tree: frontmatter, text, and `@block`, `@fill` and `@if` sections."""
 
 import re
+from collections.abc import Iterator
 
 import msgspec
 
@@ -43,11 +44,24 @@ def split(path: str, text: str) -> PromptFile:
     return PromptFile(path, variables, text[match.end() :], match[0].count("\n") + 1)
 
 
+def unread_syntax(path: str, written: str, expanded: str) -> Iterator[Problem]:
+    """A slip in the frontmatter makes plain text of the whole file, which the model would get as it is."""
+    if expanded != written.strip() or not ("@" in written or "extends" in written):
+        return
+    if found := re.search(r"^@(block|fill|if)\(|\A\s*-+\s+extends\b", written, re.MULTILINE):
+        message = (
+            "the file is taken as written, since it has no frontmatter: `key: value` between two --- lines"
+        )
+        yield Problem("warning", path, message, written.count("\n", 0, found.end()) + 1)
+
+
 def parse(file: PromptFile) -> list[Span | Section]:
     opened = [Section(file.path, 0, "", "")]
     line, seen = file.first_line, 0
     for match in re.finditer(_TAGS, file.body, re.MULTILINE):
         opened[-1].body.append(Span(file.path, line, file.body[seen : match.start()]))
+        if opened[-1].kind == "if":
+            _refuse_else(Span(file.path, line, file.body[seen : match.start()]), opened[-1].name)
         line += file.body.count("\n", seen, match.start())
         kind, name, closes = match.group(1, 2, 3) if match[1] or match[3] else match.group(4, 5, 6)
         if kind:
@@ -62,6 +76,14 @@ def parse(file: PromptFile) -> list[Span | Section]:
     if (last := opened[-1]).kind:
         raise _error(file.path, last.line, f"@{last.kind}({last.name}) is never closed; add @end{last.kind}")
     return [*last.body, Span(file.path, line, file.body[seen:])]
+
+
+def _refuse_else(span: Span, test: str) -> None:
+    """Read as text, it would keep both branches or neither."""
+    if found := re.search(r"(?<!\S)@else\b", span.text):
+        opposite = test[1:] if test.startswith("!") else f"!{test}"
+        line = span.line + span.text.count("\n", 0, found.start())
+        raise _error(span.file, line, f"there is no @else; write @endif, then @if({opposite})")
 
 
 def _variables(path: str, text: str, first_line: int) -> dict[str, str] | None:
@@ -86,6 +108,8 @@ def _variables(path: str, text: str, first_line: int) -> dict[str, str] | None:
     values = {}
     for key, value in root.value:
         if isinstance(key, ScalarNode) and isinstance(value, ScalarNode):
+            if key.value in values:
+                raise _error(path, first_line + key.start_mark.line, f"`{key.value}` appears twice; keep one")
             values[key.value] = value.value
         elif key.value == "extends":
             raise _error(path, first_line + key.start_mark.line, "`extends` must name one file")

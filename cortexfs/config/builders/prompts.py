@@ -2,20 +2,21 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from cortexfs.config.builders.prompt_syntax import PromptFile, Section, Span, parse, split
+from cortexfs.config.builders.prompt_syntax import PromptFile, Section, Span, parse, split, unread_syntax
 from cortexfs.config.documents import Document
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, suggestion
 from cortexfs.config.reading import Reading
 from cortexfs.config.source import MAX_FILE_BYTES, Source
-from cortexfs.config.variables import directive_flaws, step_prompt_flaws
+from cortexfs.config.variables import Flaw, directive_flaws, step_prompt_flaws
 
 FOLDERS = {
     "directive": "prompts/directives",
     "systemPrompt": "prompts/systemPrompts",
     "promptTemplate": "prompts/promptTemplates",
 }
+_STEP_PROMPTS = FOLDERS["promptTemplate"] + "/"
 _MAX_CHAIN = 16
 _MAX_DEPTH = 64
 
@@ -23,49 +24,61 @@ _MAX_DEPTH = 64
 def resolve_prompt(reading: Reading, document: Document, at: FieldPath, written: str) -> str:
     """The text of the prompt field at `at`. Its `{{variables}}` are left for the engine."""
     field = str(at[-1])
-    text = written
-    if written.startswith("file:"):
-        name = written.removeprefix("file:").strip()
-        path = _inside_prompts(FOLDERS[field], name)
-        if path is None:
-            document.report(at, f'"{name}" lies outside prompts/; move the file to {FOLDERS[field]}/')
-            return ""
-        if (loaded := load_prompt(reading, path)) is None:
-            folder = reading.source.home.root / FOLDERS[field]
+    flaws = step_prompt_flaws if field == "promptTemplate" else directive_flaws
+    if not written.startswith("file:"):
+        if re.fullmatch(r"(?i)(file ?: ?)?[\w./-]+\.md", written):
+            name = written.rpartition(":")[2].strip()
             document.report(
-                at, f"{path} does not exist{suggestion(name, sorted(f.name for f in folder.glob('*.md')))}"
+                at, f'this is taken as the text itself; for the file, write "file:{name}"', "warning"
             )
-            return ""
-        text = loaded
-    elif re.fullmatch(r"(?i)(file ?: ?)?[\w./-]+\.md", written):
-        name = written.rpartition(":")[2].strip()
-        document.report(at, f'this is taken as the text itself; for the file, write "file:{name}"', "warning")
-    flaws = step_prompt_flaws(text) if field == "promptTemplate" else directive_flaws(text)
-    for message, severity in dict.fromkeys(flaws):
-        document.report(at, message, severity)
-    return text
+        for tag, message, severity in flaws(written):
+            document.report(at, f"{tag} {message}", severity)
+        return written
+    name = written.removeprefix("file:").strip()
+    path = _inside_prompts(FOLDERS[field], name)
+    if path is None:
+        document.report(at, f'"{name}" lies outside prompts/; move the file to {FOLDERS[field]}/')
+        return ""
+    if (text := load_prompt(reading, path, flaws)) is None:
+        names = sorted(file.name for file in (reading.source.home.root / FOLDERS[field]).glob("*.md"))
+        document.report(at, f"{path} does not exist{suggestion(name, names)}")
+    elif not text:
+        document.report(at, f"{path} gives no text, so this field has no effect", "warning")
+    else:
+        reading.problems.extend(unread_syntax(path, reading.text(path) or "", text))
+    return text or ""
 
 
-def load_prompt(reading: Reading, path: str) -> str | None:
+def load_prompt(reading: Reading, path: str, flaws: Callable[[str], Iterable[Flaw]]) -> str | None:
     """The expanded text of a prompt file, or None when there is no such file."""
     if (text := reading.text(path)) is None:
         return None
     chain = [split(path, text)]
-    if chain[0].variables is None:
-        return text.strip()
     while base := (chain[-1].variables or {}).get("extends"):
         chain.append(_base(reading, chain, base))
-    return _Expansion(chain, reading.problems).text().strip()
+    if chain[0].variables is not None:
+        text = _Expansion(chain, reading.problems).text()
+    reading.problems.extend(_located(flaw, chain) for flaw in dict.fromkeys(flaws(text)))
+    return text.strip()
 
 
 def prompt_problems(source: Source, path: str) -> list[Problem]:
     """What is wrong with a prompt file in itself."""
     reading = Reading(source)
     try:
-        load_prompt(reading, path)
+        # Its folder says how it is used. Elsewhere, only the agent that names it does.
+        load_prompt(reading, path, step_prompt_flaws if path.startswith(_STEP_PROMPTS) else lambda _: ())
     except InvalidError as error:
         return list(error.problems)
     return reading.problems
+
+
+def _located(flaw: Flaw, chain: list[PromptFile]) -> Problem:
+    """In the file that has the tag, and at its line if it stands there once."""
+    tag, message, severity = flaw
+    file = next((file for file in chain if tag in file.body), chain[0])
+    line = file.first_line + file.body.count("\n", 0, file.body.find(tag))
+    return Problem(severity, file.path, f"{tag} {message}", line if file.body.count(tag) == 1 else None)
 
 
 def _inside_prompts(folder: str, name: str) -> str | None:
