@@ -9,13 +9,14 @@ from cortexfs.backends.loop.caller import Caller
 from cortexfs.backends.loop.progress import last_reply
 from cortexfs.backends.loop.requests import single_prompt
 from cortexfs.backends.loop.view import (
-    CHARACTERS_PER_TOKEN,
+    BYTES_PER_TOKEN,
     HistoryCompacted,
     MediaDropped,
     ReasoningDropped,
     ResultsPruned,
     View,
     Views,
+    size_of,
     weight,
 )
 from cortexfs.config.profiles import Profile
@@ -29,12 +30,14 @@ ROLE = "compaction"
 # Shares of the context window.
 _FULL = 0.8
 _KEPT = 0.2
+_KEPT_UNREAD = 0.5
 _WORTH_FREEING = 0.15
 _ONE_READING = 0.4
 
 _SMALLEST_LISTED_WINDOW = 24_000
 """Below this many tokens the price table, which is slow to load, is not asked for the window."""
 _RESULT_CHARACTERS = 2000
+_UNREAD = "\n\nYour latest tool results were too long to show. If you need them, ask for less at a time."
 _SYSTEM = (
     "You write handover notes. An agent's conversation has grown too long, and the agent will go on with "
     "only your notes in place of the part you are shown. Record what was asked, every constraint and "
@@ -95,7 +98,7 @@ class Compactor:
     async def _shorten(self, window: int, used: int) -> bool:
         log, settings, view = self._log, self._turn.settings.compaction, self._view
         history = log.history()
-        cut = _cut(history, view, _KEPT * window)
+        cut = _cut(history, view, window)
         if cut is None:
             return False
         # A result that the model has not read yet is never pruned.
@@ -110,15 +113,15 @@ class Compactor:
         replaced = sum(map(weight, view.messages(history[:cut])))
         if not settings.auto or replaced < _WORTH_FREEING * min(window, size):
             return False
-        await self._summarise(history[:cut], window)
+        await self._summarise(history[:cut], window, hides_unread=_hides_unread(history, cut))
         return True
 
-    async def _summarise(self, history: Sequence[Message], window: int) -> None:
+    async def _summarise(self, history: Sequence[Message], window: int, *, hides_unread: bool) -> None:
         """The summary is written in as many readings as it takes, each of which fits the window."""
         log, view, profile = self._log, self._view, self._role_profile()
         if profile is not self._turn.profile:
             window = self._catalog.context_window(profile) or window
-        room = max(int(_ONE_READING * window) * CHARACTERS_PER_TOKEN, _RESULT_CHARACTERS)
+        room = max(int(_ONE_READING * window) * BYTES_PER_TOKEN, _RESULT_CHARACTERS)
         notes, readings = view.summary, _readings(history[view.start :], room)
         for number, reading in enumerate(readings, 1):
             prompt = f"<earlier_notes>\n{notes}\n</earlier_notes>\n" * bool(notes)
@@ -127,7 +130,7 @@ class Compactor:
             outcome = await self._caller.call(self._turn, profile, body, ROLE)
             notes = AssistantMessage(outcome.reply.parts).text.strip()
             if notes and number == len(readings):
-                summary = _handover(notes, history, room // 4)
+                summary = _handover(notes, history, room // 4) + _UNREAD * hides_unread
                 log.tree.commit(outcome.event, HistoryCompacted(log.session, log.run, len(history), summary))
             else:
                 log.tree.commit(outcome.event)
@@ -145,9 +148,9 @@ class Compactor:
         return profile
 
 
-def _cut(history: Sequence[Message], view: View, keep: float) -> int | None:
+def _cut(history: Sequence[Message], view: View, window: int) -> int | None:
     """Where the messages that stay word for word begin. It never parts a call from its results."""
-    if last_reply(history) < view.start:
+    if (latest := last_reply(history)) < view.start:
         return None
     cut = len(history)
     while isinstance(history[cut - 1], UserMessage):
@@ -155,18 +158,24 @@ def _cut(history: Sequence[Message], view: View, keep: float) -> int | None:
     kept = 0
     for index in range(len(history) - 1, view.start, -1):
         kept += weight(history[index])
-        if kept > keep:
+        if kept > (_KEPT if index < latest else _KEPT_UNREAD) * window:
             break
         if isinstance(history[index], AssistantMessage):
             cut = index
     return cut
 
 
+def _hides_unread(history: Sequence[Message], cut: int) -> bool:
+    """A model that is not told so makes the same call again, and each time pays for another summary."""
+    return any(isinstance(message, ToolMessage) for message in history[last_reply(history) : cut])
+
+
 def _readings(messages: Iterable[Message], room: int) -> list[str]:
     readings = [""]
     for message in messages:
-        text = shorten(_as_text(message), room)
-        if readings[-1] and len(readings[-1]) + len(text) > room:
+        text = _as_text(message)
+        text = shorten(text, room * len(text) // size_of(text))
+        if readings[-1] and size_of(readings[-1]) + size_of(text) > room:
             readings.append("")
         readings[-1] += f"{text}\n\n"
     return readings

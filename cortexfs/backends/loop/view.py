@@ -10,7 +10,7 @@ from cortexfs.record.attempts import AttemptFinished, AttemptStarted
 from cortexfs.record.events import Event, Stamp
 from cortexfs.record.messages import AssistantMessage, Message, Reasoning, ToolCall, ToolMessage, UserMessage
 
-CHARACTERS_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 
 _ATTACHMENT_TOKENS = 1600
 _WORTH_PRUNING = 400
@@ -120,12 +120,17 @@ class Views:
                 self.views[event.session] = replace(view, start=event.before, summary=event.summary)
 
 
+def size_of(text: str) -> int:
+    """In bytes, which tokens follow more closely than characters: Chinese takes about one for each."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
 def weight(message: Message) -> int:
     """Roughly how many tokens a message takes."""
     if isinstance(message, AssistantMessage):
         texts = [part.arguments if isinstance(part, ToolCall) else part.text for part in message.parts]
-        return sum(map(len, texts)) // CHARACTERS_PER_TOKEN + 10 * len(texts)
-    return len(message.text) // CHARACTERS_PER_TOKEN + _ATTACHMENT_TOKENS * len(message.attachments) + 10
+        return sum(map(size_of, texts)) // BYTES_PER_TOKEN + 10 * len(texts)
+    return size_of(message.text) // BYTES_PER_TOKEN + _ATTACHMENT_TOKENS * len(message.attachments) + 10
 
 
 def _without_bulk(message: Message) -> Message:

@@ -88,3 +88,41 @@ def test_with_both_turned_off_a_full_window_is_an_error(chat, model_server):
 
     assert "cannot take a conversation this long" in chat.send().error
     assert refusals(model_server) == 1
+
+
+def test_the_model_learns_that_a_result_was_too_long_to_show(chat, model_server, workspace):
+    (workspace / "big.txt").write_text(f"{'word ' * 15}\n" * 1000)
+    chat.use(contextWindow=WINDOW)
+    model_server.script(Call("Read", {"file_path": "big.txt"}), "Notes.", "Done.")
+
+    assert chat.send().text == "Done."
+    assert "ask for less at a time" in model_server.requests[-1].prompt
+
+
+def test_text_that_takes_a_token_for_each_character_is_shortened_in_time(chat, model_server, workspace):
+    for number in range(1, FILES + 1):
+        (workspace / f"{number}.txt").write_text(f"{'文' * 40}\n" * 25)
+    chat.use(contextWindow=WINDOW)
+    counts = []
+
+    def respond(request):
+        sent = request.raw.decode()
+        counts.append(sent.count("文") + len(sent.replace("文", "")) // 4)
+        if len(counts) > FILES:
+            return "Done."
+        return Reply(calls=[Call("Read", {"file_path": f"{len(counts)}.txt"})], usage=Usage(input=counts[-1]))
+
+    model_server.respond(lambda request: "Notes." if "handover" in request.system else respond(request))
+    assert chat.send().text == "Done."
+    assert max(counts) <= 0.85 * WINDOW
+
+
+def test_a_long_result_that_fits_is_shown_before_it_is_summarised(chat, model_server, workspace):
+    (workspace / "big.txt").write_text(f"{'word ' * 15}\n" * 200)
+    chat.use(contextWindow=WINDOW)
+    model_server.script(Reply(calls=[Call("Read", {"file_path": "big.txt"})], usage=Usage(input=7000)))
+    model_server.respond(lambda request: "Notes." if "handover" in request.system else "Done.")
+
+    assert chat.send("Read it. " * 2000).text == "Done."
+    last = model_server.requests[-1]
+    assert ("Notes." in last.text, [text.count("word") for text in last.tool_results]) == (True, [3000])
