@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cortexfs.errors import CortexError
-from cortexfs.home.git import Git, GitError
+from cortexfs.home.git import Git, GitError, GitKilledError
 from cortexfs.home.paths import Home
 from cortexfs.text import printable
 from cortexfs.workspaces.refs import repository_root
@@ -20,6 +20,7 @@ NEVER_UNTRACKED = (".env", ".env.*", "node_modules/", ".venv/", "__pycache__/", 
 WHY_WITHHELD = (
     f"snapshots hold no file that is over {MAX_FILE_BYTES >> 20} MiB, unreadable or has a secret in it"
 )
+_EXCLUDED = ("--exclude-standard", *(f"--exclude={name}" for name in NEVER_UNTRACKED))
 
 Statuses = dict[str, os.stat_result]
 
@@ -39,6 +40,13 @@ def covered_files(folder: Path, home: Home) -> Statuses:
     if len(names) > MAX_FILES:
         raise _too_large(folder)
     return files_among(folder, names)
+
+
+def tracked_though_ignored(folder: Path) -> set[str]:
+    """Files that are covered only because they were added to the repository."""
+    if not _belongs_to_repository(folder):
+        return set()
+    return set(Git(folder).names("ls-files", "-z", "--cached", "--ignored", *_EXCLUDED))
 
 
 def refuse_too_large(folder: Path, covered: Statuses) -> None:
@@ -90,12 +98,20 @@ def _too_large(folder: Path) -> SnapshotError:
     )
 
 
-def _candidates(folder: Path, store: Path, home: Path) -> list[str]:
-    options = ["-z", "--others", "--exclude-standard", *(f"--exclude={name}" for name in NEVER_UNTRACKED)]
+def _listed(folder: Path, store: Path, *, nested: bool) -> list[str]:
+    options = ["-z", "--others", *_EXCLUDED]
     if _belongs_to_repository(folder):
-        listed = Git(folder).names("ls-files", "--cached", *options, timeout=LISTING_SECONDS)
-    else:
-        listed = Git.pinned(folder, store).names("ls-files", *options, timeout=LISTING_SECONDS)
+        try:
+            return Git(folder).names("ls-files", "--cached", *options, timeout=LISTING_SECONDS)
+        except GitError as error:
+            # Git no longer opens a submodule that was moved or copied, so it counts as a plain folder.
+            if not nested or isinstance(error, GitKilledError):
+                raise
+    return Git.pinned(folder, store).names("ls-files", *options, timeout=LISTING_SECONDS)
+
+
+def _candidates(folder: Path, store: Path, home: Path, *, nested: bool = False) -> list[str]:
+    listed = _listed(folder, store, nested=nested)
     own_home = f"{home.relative_to(folder)}/" if home.is_relative_to(folder) else None
     names = []
     for name in dict.fromkeys(name.removesuffix("/") for name in listed):
@@ -103,7 +119,7 @@ def _candidates(folder: Path, store: Path, home: Path) -> list[str]:
             continue
         path = f"{folder}/{name}"
         if os.path.exists(f"{path}/.git") and os.path.realpath(path) == path:
-            names += [f"{name}/{inner}" for inner in _candidates(Path(path), store, home)]
+            names += [f"{name}/{inner}" for inner in _candidates(Path(path), store, home, nested=True)]
         else:
             names.append(name)
     return names

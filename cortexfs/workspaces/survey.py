@@ -26,7 +26,7 @@ def record_survey(store: Git, folder: Path, covered: Statuses) -> str | None:
     """The blob's id, or None if there is nothing to say."""
     folders = folders_of(covered)
     parents = ("", *(f"{name}/" for name in folders))
-    beside = {parent + name for parent in parents for name in _names_in(folder / parent) if name != ".git"}
+    beside = {parent + name for parent in parents for name in _names_in(folder / parent)} - {".git"}
     ignored = [
         (name + "/" * stat.S_ISDIR(status.st_mode), fingerprint(status))
         for name in beside - covered.keys() - folders

@@ -18,6 +18,7 @@ from cortexfs.workspaces.listing import (
     is_storable,
     parents_of,
     status_of,
+    tracked_though_ignored,
 )
 from cortexfs.workspaces.rewriting import Rewriter
 from cortexfs.workspaces.store import LINK_MODE, WITHHELD_MODE, Entry, Files, fingerprint, is_withheld
@@ -186,6 +187,7 @@ class Undoing:
         for name in rules - removed:
             disk.write(name, staged / name)
         removed = (removed - rules).intersection(covered_files(self._folder, self._home))
+        removed -= self._merely_added(removed)
         for name in removed:
             disk.remove(name)
         for name in written.keys() - rules:
@@ -193,6 +195,12 @@ class Undoing:
         for name, origin in moves.items():
             disk.bring_back(name, origin)
         return {*rules, *removed, *written, *moves, *moves.values()}
+
+    def _merely_added(self, names: set[str]) -> set[str]:
+        """Those that look new since `git add` took in an ignored folder, such as `node_modules`."""
+        ignored = {name for name, _ in self._survey.ignored}
+        inside = {name for name in names if any(f"{parent}/" in ignored for parent in parents_of(name))}
+        return inside and inside & tracked_though_ignored(self._folder)
 
     def _ignored_changes(self) -> list[str]:
         """Of a folder, only whether it is gone: most hold caches, which change with every command."""

@@ -11,6 +11,7 @@ import pytest
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
 from tests.support.repositories import contents
+from tests.support.repositories import repository as make_repository
 from tests.threads.team import Hold, git, write
 
 KEY = "a-token-that-is-long-enough"
@@ -208,3 +209,23 @@ def test_a_file_with_a_secret_is_neither_stored_nor_shown(team, repository, secr
 def test_a_secret_that_became_known_later_is_masked_in_the_diff(team, repository):
     id = worked(team, f"echo {KEY} > cfg.txt")
     assert "+[masked secret]" in team.cortexfs("thread", "diff", id, env={"SERVICE_TOKEN": KEY}).stdout
+
+
+def test_an_ignored_folder_that_the_thread_only_committed_stays(team, repository):
+    shell(repository, "mkdir -p node_modules/a empty; echo mine > node_modules/a/index.js")
+    original = contents(repository)
+    id = worked(team, "echo new > empty/new.txt; git add -A; git commit -m Everything")
+    undo(team, id)
+    assert contents(repository) == original
+
+
+def test_a_moved_submodule_is_put_back_and_its_link_to_git_is_named(team, repository, tmp_path):
+    (library := tmp_path / "library").mkdir()
+    make_repository(library)
+    git(repository, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "lib")
+    shell(repository, "echo mine >> lib/README.md")
+    original = contents(repository)
+    id = worked(team, "mv lib vendor")
+    assert "rename to vendor/README.md" in team.cortexfs("thread", "diff", id).stdout
+    assert undo(team, id)["ignored"] == ["lib/.git"]
+    assert contents(repository) == original
