@@ -358,6 +358,21 @@ def test_an_unknown_cost_is_not_zero_and_the_homes_total_keeps_up(page, server, 
     expect(page.locator(".tree a").last).to_contain_text("at least $0.000")
 
 
+def test_the_sessions_neither_wait_for_the_homes_total_nor_keep_asking_for_it(page):
+    totals = []
+    page.route("**/v1/stats", lambda route: totals.append(route))
+    page.get_by_role("link", name="Sessions").click()
+    expect(page.get_by_text("No sessions yet.")).to_be_visible()
+    with page.expect_response("**/v1/sessions?*"):
+        pass
+    totals[0].continue_()
+    expect(page.locator(".facts")).to_contain_text("Billed")
+    for _ in range(2):
+        with page.expect_response("**/v1/sessions?*"):
+            pass
+    assert len(totals) == 1
+
+
 def test_a_view_that_cannot_be_refreshed_says_so_until_it_can(page, server, home):
     fields = {"project": "app", "text": "Build it", "doneWhen": "it works", "template": "main"}
     server.post("/v1/tasks", fields | {"paused": True})

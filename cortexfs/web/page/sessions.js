@@ -1,12 +1,13 @@
 // Sessions: the list, and one session's evidence beside its tree.
 
-import { get, path, poll, post } from "./api.js";
+import { get, path, pause, poll, post } from "./api.js";
 import { costs, shareCost, spending } from "./costs.js";
 import { fill, h, region, svg } from "./dom.js";
 import { cost, duration, usd, when } from "./format.js";
 import * as ui from "./widgets.js";
 
 const MOST_ROWS = 300;
+const TOTAL_KEEPS_MS = 60_000;
 
 const COLUMNS = [
   ["Status", ui.standing],
@@ -17,15 +18,41 @@ const COLUMNS = [
   ["Started", (row) => when(row.createdAt), "wide muted"],
 ];
 
+/**
+ * The Home's total is read from its whole index, so the list never waits for it. Returns its element, and
+ * the function that takes each version of the list: a change there, or else a minute, brings a new total.
+ */
+function homeTotal() {
+  const element = h("div", {}, ui.empty("Adding up…"));
+  const show = region(element, ({ accounting, failure }) => (failure ? ui.problem(failure) : spending(accounting)));
+  let [counted, countedAt, busy] = [null, 0, false];
+  async function update(rows) {
+    const [now, began] = [JSON.stringify(rows), performance.now()];
+    if (busy || (now === counted && began - countedAt < TOTAL_KEEPS_MS)) return;
+    busy = true;
+    try {
+      show({ accounting: (await get("/stats")).accounting });
+      [counted, countedAt] = [now, began];
+    } catch (error) {
+      show({ failure: error.message });
+    }
+    await pause(10 * (performance.now() - began));
+    busy = false;
+  }
+  return [element, update];
+}
+
 export async function sessions(signal) {
   const list = ui.card();
   const show = region(list, (rows) => (rows.length ? ui.table(COLUMNS, rows) : ui.empty("No sessions yet.")));
   const all = h("input", { type: "checkbox", onchange: () => refresh() });
-  const refresh = async () => show(await get(`/sessions?all=${all.checked}`));
-  const total = h("div");
-  const showTotal = region(total, spending);
-  const both = () => Promise.all([refresh(), get("/stats").then((stats) => showTotal(stats.accounting))]);
-  await poll(signal, both);
+  const [total, updateTotal] = homeTotal();
+  async function refresh() {
+    const rows = await get(`/sessions?all=${all.checked}`);
+    show(rows);
+    updateTotal(rows);
+  }
+  await poll(signal, refresh);
   const toggle = h("label", { class: "buttons muted" }, all, "Show all");
   return [ui.heading("Sessions", toggle), ui.card("This Home in all", total), list];
 }
