@@ -56,6 +56,11 @@ def find(library: Library, text: str, *, changing: bool = False) -> Ref:
         return ref
     text = text.removesuffix(".json")
     found = [Ref(kind, text) for kind in _BY_PREFERENCE if kind != "prompt" and library.has(kind, text)]
+    if not found and re.fullmatch(r"(.*/)?(settings|profiles)(\.local)?", text):
+        raise CortexError(
+            f"{text}.json is no definition. Edit it in the Home's config/ folder; "
+            "`cortexfs template validate` with no name checks it."
+        )
     if not found:
         known = sorted({name for kind in KINDS for name in library.source.names(kind)})
         hint = suggestion(text, known) or "; `cortexfs template list` shows what there is"

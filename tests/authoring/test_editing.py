@@ -234,3 +234,9 @@ def test_a_file_that_looks_like_a_definition_but_is_never_read_is_named(home):
     for path in ("mine.json", "agents/mine.json.txt", "agents/mine.yaml", "agents/coder.json~"):
         (home.definitions / path).write_text("{}")
     assert len([w for w in validate_all(Config(home).current).warnings if "ignored" in w.message]) == 3
+
+
+@pytest.mark.parametrize("name", ["settings", "config/profiles.local.json"])
+def test_settings_are_not_offered_as_a_new_agent(home, name):
+    with pytest.raises(CortexError, match="is no definition"):
+        find(Config(home).current, name)
