@@ -73,6 +73,13 @@ def share(forks: Iterable[Path]) -> None:
                 _link(firsts.setdefault(Path(name), fork / name), fork / name)
 
 
+def shared_with_others(fork: Path) -> int:
+    """The bytes of its copies that count for other forks, when each bears an equal part."""
+    names = copying.walk(str(fork), inside=f"{INHERITED}/", links=False)
+    files = (os.lstat(fork / name) for name in names if not name.endswith("/"))
+    return sum(file.st_size - file.st_size // file.st_nlink for file in files)
+
+
 def _needs(fork: Path, leaving: Collection[Path]) -> list[Tree]:
     """A search for the roots' names comes first, since most forks have nothing to do with them."""
     roots = [folder.name.partition(".")[0].encode() for folder in leaving]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cortexfs.archive.deleting.removal import delete_session
+from cortexfs.archive.deleting.removal import choose, delete_session
 from cortexfs.archive.merging.homes import merge
 from cortexfs.archive.moving.move import move
 from cortexfs.archive.moving.pack import pack
@@ -193,3 +193,15 @@ def test_a_pack_and_a_deletion_each_name_what_they_leave(laptop, model_server, w
     assert worktree.name in laptop("data", "pack", tmp_path / "home.tar.gz").stderr
     assert heir["sessionId"] in laptop("session", "delete", source["sessionId"]).stderr
     assert laptop.json("session", "delete", heir["sessionId"])["keptIn"] == []
+
+
+async def test_pruning_by_size_counts_a_shared_copy_once(study, home, workspace):
+    make_repository(workspace)
+    async with Runtime.open(home) as runtime:
+        source = await ended(runtime.run_thread("study", prose(200_000), workspace=workspace))
+        for _ in range(3):
+            await ended(runtime.fork_thread(source.thread_id, 2))
+    await delete_session(home, source.tree.root)
+    used = disk(home.sessions) + disk(home.thread_folders)
+    assert choose(home, None, used) == []
+    assert choose(home, None, used - 1000)

@@ -216,7 +216,9 @@ def _row(home: Home, summary: Summary) -> Removed:
 
 def _size(home: Home, summary: Summary) -> int:
     threads = (home.thread_folders / thread.id for thread in summary.threads)
-    return sum(map(copying.folder_size, (folder_for(home, summary.key), *threads)))
+    folder = folder_for(home, summary.key)
+    repeated = heirs.shared_with_others(folder) if summary.forked else 0
+    return sum(map(copying.folder_size, (folder, *threads))) - repeated
 
 
 def _belongings(home: Home, buried: _Buried) -> Iterator[Path]:
