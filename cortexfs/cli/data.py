@@ -137,16 +137,25 @@ def _line(change: "Change") -> str:
 
 
 def _changes(changes: list["Change"]) -> None:
-    routine = [change for change in changes if not change.note]
-    for change in routine[:ROUTINE_ROWS]:
-        echo(_line(change))
-    if len(routine) > ROUTINE_ROWS:
-        echo(f"… and {len(routine) - ROUTINE_ROWS:,} more; --format json lists them all.")
-    for change in changes:
+    """After a prune, every merge has a note on each deleted session. They must not bury the rest."""
+    deletions = [change for change in changes if _is_about_deletion(change)]
+    _list([change for change in changes if not change.note], ROUTINE_ROWS)
+    _list(deletions, ROUTINE_ROWS)
+    _list([change for change in changes if change.note and not _is_about_deletion(change)], len(changes))
+
+
+def _is_about_deletion(change: "Change") -> bool:
+    is_record = change.path.startswith(("data/sessions/", "data/operations/", "data/deleted/"))
+    return bool(change.note) and is_record and change.action in ("skipped", "added")
+
+
+def _list(changes: list["Change"], limit: int) -> None:
+    for change in changes[:limit]:
+        echo(_line(change), color="yellow" if change.action in ("conflict", "held", "damaged") else None)
         if change.note:
-            urgent = change.action in ("conflict", "held", "damaged")
-            echo(_line(change), color="yellow" if urgent else None)
             echo(f"{'':<11}{change.note}")
+    if len(changes) > limit:
+        echo(f"… and {len(changes) - limit:,} more; --format json lists them all.")
 
 
 def _merged(report: "MergeReport") -> None:

@@ -180,8 +180,8 @@ def _measure(home: Home, id: str) -> tuple[RunStats, dict[str, object], str]:
     results = [run_result(tree, run.started.id) for run in runs]
     durations = [milliseconds(run.stamp.at, run.finished_at) for run in runs]
     stats = RunStats(
-        run_id=last.started.id,
-        runs=[run.started.id for run in runs],
+        run_id=qualified(last.started.id, tree.key),
+        runs=[qualified(run.started.id, tree.key) for run in runs],
         session_id=results[-1].session_id,
         thread_id=results[-1].thread_id,
         status=standing.status,

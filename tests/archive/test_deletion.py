@@ -89,3 +89,24 @@ def test_snapshots_that_a_busy_owner_left_go_with_the_next_deletion(laptop, mode
     assert list(laptop.home.snapshots.glob("objects/??/*"))
     laptop("session", "delete", talked)
     assert not list(laptop.home.snapshots.glob("objects/??/*"))
+
+
+def test_notes_on_deleted_sessions_do_not_flood_a_merge_report(laptop, machine, monkeypatch):
+    monkeypatch.setattr("cortexfs.cli.data.ROUTINE_ROWS", 1)
+    for _ in range(2):
+        laptop("send", "hello")
+    server = machine("server", copy_of=laptop)
+    laptop("data", "prune", "--older-than", "0s", "--yes")
+    report = laptop("data", "merge", server.home.root).stdout
+    assert (report.count("It was deleted here."), "and 1 more" in report) == (1, True)
+
+
+def test_stats_names_a_run_as_its_own_branch_knows_it(laptop, machine):
+    session = laptop.events("send", "hello")[-1]["sessionId"]
+    server = machine("server", copy_of=laptop)
+    for each in (laptop, server):
+        each("send", "more", "--session", session)
+    laptop.merge(server)
+    (branch,) = {row["id"] for row in laptop.json("session", "list")} - {session}
+    runs = laptop.json("stats", "--run", branch)["runs"]
+    assert [laptop.json("stats", "--run", run)["sessionId"] for run in runs] == [branch, branch]

@@ -105,7 +105,7 @@ def test_a_thread_copied_in_mid_run_resumes_elsewhere_and_is_paid_once(
     moved = workspace.rename(workspace.with_name("my project"))
     server.workspace = laptop.workspace = moved
     assert "data rebind" in server("thread", "resume", row["id"], code=2).stderr
-    server("data", "rebind", "workspace", moved)
+    server("data", "rebind", "/on/the/laptop/workspace", moved)
     assert server.events("thread", "resume", row["id"])[-1]["stopReason"] == "converged"
     assert len(model_server.requests) == 4
 

@@ -118,7 +118,7 @@ def test_an_agent_program_goes_on_where_its_own_session_stayed_behind(
     for state in (*Path.home().glob(".claude/projects"), *Path.home().glob(".codex/sessions")):
         shutil.rmtree(state)
     moved.workspace = workspace.rename(tmp_path / "my project")
-    moved("data", "rebind", "workspace")
+    moved("data", "rebind", f"{workspace}/")
     moved("send", "Which was it?", "--session", session)
     assert "marmalade" in model_server.requests[-1].text
     assert moved.json("stats")["accounting"]["calls"] == len(model_server.requests)

@@ -1,5 +1,6 @@
 """Telling this machine where the workspaces that the records name are."""
 
+import os
 from pathlib import Path
 
 from cortexfs.archive.bundles import referenced, unpack_bundles
@@ -36,7 +37,13 @@ def rebind(home: Home, which: str, path: Path, *, force: bool = False) -> Reboun
     """`which` is an id, or the name or old path of the folder. Every workspace of that name is rebound."""
     workspaces, path = Workspaces(home), path.resolve()
     old = {id: binding.path for id, binding in workspaces.known().items()}
-    refs = [ref for ref in _all(home) if which in (ref.id, ref.name, old.get(ref.id))]
+    place, every = Path(os.path.realpath(os.path.expanduser(which))), _all(home)
+    refs = (
+        [ref for ref in every if which in (ref.id, ref.name, old.get(ref.id))]
+        or [ref for ref in every if old.get(ref.id) == str(place)]
+        # Paths do not travel with a merge, so of another machine's only the folder's name is known.
+        or [ref for ref in every if ref.id not in old and ref.name == Path(which).name]
+    )
     if not refs:
         raise NotFoundError(f"No record names a workspace {which}. `cortexfs data rebind` lists them.")
     if len({ref.scope for ref in refs}) > 1:
