@@ -17,6 +17,8 @@ Stop = Literal["end", "length", "refusal"]
 UNREADABLE = (ValueError, RecursionError)
 """What decoding raises for broken JSON, a wrong shape, bad UTF-8 or runaway nesting."""
 
+_WEB_PAGE = "the response is a web page, so baseUrl may be wrong"
+_CUT_SHORT = "the response ended before the reply was complete"
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -53,6 +55,7 @@ class Parser(ABC):
         """The stream has sent its closing event."""
         self._splitter = EventSplitter()
         self._streamed: bool | None = None
+        self._is_page = False
         self._whole: list[bytes] = []
         self._call_ids: set[str] = set()
 
@@ -60,6 +63,7 @@ class Parser(ABC):
         """Take the next bytes, and return the text that they add to the reply."""
         if self._streamed is None and (start := chunk.lstrip()):
             self._streamed = not start.startswith(b"{")
+            self._is_page = start.startswith(b"<")
         if not self._streamed:
             self._whole.append(chunk)
             return ""
@@ -73,7 +77,7 @@ class Parser(ABC):
                 self._unreadable(error)
         self._read(self._splitter.close())
         if self.stop is None and self.fault is None:
-            self.fault = Fault("transient", "the response ended before the reply was complete")
+            self.fault = Fault("transient", _WEB_PAGE if self._is_page else _CUT_SHORT)
         return Reply(tuple(self.parts()), self.stop, self.usage(), self.fault)
 
     def _read(self, events: list[bytes]) -> str:

@@ -6,7 +6,7 @@ from operator import add
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cortexfs.record.attempts import Tokens
 
@@ -136,6 +136,10 @@ def _anthropic_tokens(raw: RawUsage) -> Tokens:
         output=_count(raw, "output_tokens"),
         reasoning=_count(raw.get("output_tokens_details"), "thinking_tokens"),
     )
+
+
+def without_output(usage: Usage) -> Usage:
+    return replace(usage, doubt="the output tokens were never reported", partial=True)
 
 
 def prompt_size(tokens: Tokens) -> int:

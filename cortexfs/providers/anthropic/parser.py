@@ -6,7 +6,7 @@ import msgspec
 
 from cortexfs.providers.faults import Fault, stream_fault
 from cortexfs.providers.parser import Parser, Part, Stop, Wire
-from cortexfs.providers.usage import RawUsage, Usage, anthropic_usage
+from cortexfs.providers.usage import RawUsage, Usage, anthropic_usage, without_output
 from cortexfs.record.messages import Reasoning, Text
 
 _STOPS: dict[str, Stop] = {
@@ -116,11 +116,7 @@ class AnthropicParser(Parser):
         if not self._usage:
             return None
         usage = anthropic_usage(self._usage)
-        return (
-            usage
-            if self._counted
-            else msgspec.structs.replace(usage, doubt="the output tokens were never reported", partial=True)
-        )
+        return usage if self._counted else without_output(usage)
 
     def _end(self, ending: _Content | _Message) -> None:
         self.stop = _STOPS.get(ending.stop_reason or "", "end")

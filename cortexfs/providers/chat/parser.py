@@ -6,7 +6,7 @@ import msgspec
 
 from cortexfs.providers.faults import Fault, stream_fault
 from cortexfs.providers.parser import Parser, Part, Stop, Wire, is_object
-from cortexfs.providers.usage import RawUsage, Usage, openai_usage
+from cortexfs.providers.usage import RawUsage, Usage, openai_usage, without_output
 from cortexfs.record.messages import Reasoning, Text
 
 _STOPS: dict[str, Stop] = {
@@ -80,6 +80,13 @@ class _Call(msgspec.Struct):
     def json(self) -> str:
         return "".join(self.arguments)
 
+    def differs_from(self, name: str, arguments: str | None) -> bool:
+        """For a complete call. Empty arguments may be a placeholder, and any may be sent twice."""
+        if name != self.name:
+            return True
+        own = msgspec.json.decode(self.json)
+        return bool(own and arguments and is_object(arguments) and msgspec.json.decode(arguments) != own)
+
 
 class ChatParser(Parser):
     def __init__(self, model: str) -> None:
@@ -89,6 +96,8 @@ class ChatParser(Parser):
         self._opaque: dict[str, Any] = {}
         self._calls: list[_Call] = []
         self._usage: RawUsage | None = None
+        self._running = False
+        """The usage came in the middle of the reply, so it is only the count so far."""
         self._tier: str | None = None
 
     def event(self, data: bytes) -> str:
@@ -100,7 +109,9 @@ class ChatParser(Parser):
             return ""
         chunk = _DECODER.decode(data)
         self._tier = chunk.service_tier or self._tier
-        self._usage = chunk.usage or self._usage
+        if chunk.usage:
+            self._usage = chunk.usage
+            self._running = not chunk.error and any(not each.finish_reason for each in chunk.choices or ())
         if chunk.error:
             self.fault = stream_fault(chunk.error)
         for choice in chunk.choices or ():
@@ -123,7 +134,10 @@ class ChatParser(Parser):
         return parts + [self.call(call.id, call.name, call.json, call.opaque) for call in self._calls]
 
     def usage(self) -> Usage | None:
-        return openai_usage(self._usage, self._tier) if self._usage else None
+        if not self._usage:
+            return None
+        usage = openai_usage(self._usage, self._tier)
+        return without_output(usage) if self._running and not self.stop else usage
 
     def _choice(self, choice: _Choice) -> str:
         self._usage = choice.usage or self._usage
@@ -172,7 +186,7 @@ class ChatParser(Parser):
         arguments = function.arguments
         if isinstance(arguments, dict):
             arguments = msgspec.json.encode(arguments).decode()
-        call = self._call_for(piece, function.name)
+        call = self._call_for(piece, function.name, arguments)
         call.id = call.id or piece.id
         if function.name and function.name != call.name:
             call.name += function.name
@@ -183,11 +197,11 @@ class ChatParser(Parser):
                 call.arguments.clear()  # They are sent again in full, or follow a placeholder.
             call.arguments.append(arguments)
 
-    def _call_for(self, piece: _CallPiece, name: str | None) -> _Call:
+    def _call_for(self, piece: _CallPiece, name: str | None, arguments: str | None) -> _Call:
         """The call that a piece belongs to, though indexes and ids may be missing, shared or repeated."""
         candidates = [call for call in reversed(self._calls) if piece.index in (None, call.index)]
         call = next((call for call in candidates if piece.id and call.id == piece.id), None)
-        if call and not (name and name != call.name and call.complete):
+        if call and not (name and call.complete and call.differs_from(name, arguments)):
             return call
         if candidates:
             last = candidates[0]

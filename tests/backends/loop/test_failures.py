@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import select
 import socket
 from decimal import Decimal
@@ -72,7 +73,7 @@ def test_a_refused_request_is_retried_and_costs_nothing(chat, model_server):
         (Reply("No such field", status=400), 1, "No such field"),
         (Reply("Too big", status=400, error_type="context_length_exceeded"), 1, "Shorten the message"),
         (Reply(status=307, headers={"Location": "/elsewhere"}), 1, "HTTP 307"),
-        (Reply(raw=b"<html>Welcome</html>"), 2, "ended before the reply was complete"),
+        (Reply(raw=b"<html>Welcome</html>"), 2, "baseUrl may be wrong"),
         (Reply(raw=b'{"choices": [{"finish_reason": "content_filter"}]}'), 1, "the model refused"),
     ],
 )
@@ -256,3 +257,30 @@ def test_an_image_that_the_model_cannot_take_does_not_end_the_session(chat, mode
     assert "the provider refused" in chat.send().text
     assert "refused an attachment" in chat.send(files=[picture]).error
     assert len(model_server.requests) == 5
+
+
+def chunks(*events):
+    return Reply(raw=[f"data: {json.dumps(event)}\n\n".encode() for event in events])
+
+
+def test_a_running_count_is_not_the_cost_of_a_stream_that_broke(chat, model_server):
+    usage = {"prompt_tokens": 100, "completion_tokens": 1}
+    start = {"choices": [{"delta": {"content": "A"}}], "usage": usage}
+    rest = {"choices": [{"delta": {"content": "word" * 10_000}}]}
+    model_server.script(chunks(start, rest), "Done.")
+    chat.send()
+
+    cost = chat.attempts[0].cost
+    assert (cost.unknown, cost.guess > Decimal("0.15")) == ("the output tokens were never reported", True)
+
+
+def test_calls_that_share_an_id_and_a_name_each_run_once(chat, model_server, workspace):
+    calls = [
+        {"id": "call", "function": {"name": "Write", "arguments": {"file_path": name, "content": ""}}}
+        for name in ("a", "a", "b")
+    ]
+    reply = {"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "tool_calls"}]}
+    model_server.script(chunks(reply), "Done.")
+    chat.send()
+
+    assert model_server.requests[1].tool_results == ["Wrote a.", "Wrote b."]
