@@ -111,6 +111,8 @@ async def test_web_pages(bench):
     async def serve(request):
         if target := request.query.get("to"):
             raise web.HTTPFound(target)
+        if "bytes" in request.query:
+            return web.Response(body=bytes.fromhex(request.query["bytes"]))
         if "old" in request.query:
             return web.Response(text="日本", content_type="text/html", charset="shift_jis")
         return web.Response(
@@ -128,6 +130,8 @@ async def test_web_pages(bench):
         assert "another server" in await bench.fails("WebFetch", url=f"{url}?to={other.make_url('/')}")
         assert await bench.ok("WebFetch", url=f"{url}?old") == "日本"
         assert "only 2 characters" in await bench.fails("WebFetch", url=f"{url}?old", offset=2)
+        assert await bench.ok("WebFetch", url=f"{url}?bytes=6869") == "hi"
+        assert "not text" in await bench.fails("WebFetch", url=f"{url}?bytes=ff69")
         assert "404" in await bench.fails("WebFetch", url=f"{url}missing")
     assert "must begin" in await bench.fails("WebFetch", url=bench.workspace.as_uri())
 

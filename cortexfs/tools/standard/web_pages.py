@@ -12,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from cortexfs.tools.base import ToolError
+from cortexfs.tools.text_files import decode
 
 SECONDS = 30
 LARGEST_PAGE = 5 << 20
@@ -68,12 +69,18 @@ async def _page(response: aiohttp.ClientResponse) -> Page:
         body += chunk
         if len(body) > LARGEST_PAGE:
             raise ToolError(f"{response.url} is larger than {LARGEST_PAGE >> 20} MiB.")
-    if not re.search(r"^text/|json|xml|javascript|yaml", response.content_type):
+    if not re.search(r"^text/|json|xml|javascript|yaml", response.content_type) and not _is_text(body):
         raise ToolError(f"{response.url} is {response.content_type}, not text.")
     text = body.decode(response.charset or "utf-8-sig", errors="replace")
     return Page(
         bytes(body), await asyncio.to_thread(html_text, text) if "html" in response.content_type else text
     )
+
+
+def _is_text(body: bytearray) -> bool:
+    """Servers of source files give all sorts of types, or none."""
+    file = decode(bytes(body))
+    return file is not None and file.is_utf8
 
 
 def html_text(html: str) -> str:
