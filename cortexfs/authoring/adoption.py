@@ -11,14 +11,14 @@ from cortexfs.authoring.validation import validate_all
 from cortexfs.backlog.projects import Project, projects
 from cortexfs.backlog.task import differences, read_tasks
 from cortexfs.backlog.taskfile.document import Document as TaskDocument
-from cortexfs.config.defaults import copy_defaults, stock_files
+from cortexfs.config.defaults import stock_files
 from cortexfs.config.documents import Document
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config
 from cortexfs.config.single_file import SINGLE_FILE, open_source
 from cortexfs.config.source import KINDS, PROFILES, Source, path_of, save, to_text
 from cortexfs.config.watching import scan
 from cortexfs.errors import CortexError
-from cortexfs.home.create import ensure_home
 from cortexfs.home.history import History
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Shape, to_json
@@ -116,7 +116,7 @@ def _checked(home: Home, folder: Path) -> Home:
 def adopt(home: Home, folder: Path) -> Adoption:
     """Creates the Home if need be, but only once it is known not to be the folder."""
     other = _checked(home, folder)
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     move = _Move(open_source(other), home)
     with short_lock(home, "config"):
         before = Config(home).current

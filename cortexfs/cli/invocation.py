@@ -44,9 +44,9 @@ class Invocation(msgspec.Struct, frozen=True):
 
     def prepare(self) -> None:
         """Create the Home if this is its first use."""
-        from cortexfs.home.create import ensure_home
+        from cortexfs.config.first_use import prepare_home
 
-        ensure_home(self.home, _populate)
+        prepare_home(self.home)
 
     def show(self, value: Result, as_text: Callable[[Result], object]) -> None:
         """Print the value as JSON if that was asked for, else let `as_text` print it."""
@@ -54,12 +54,6 @@ class Invocation(msgspec.Struct, frozen=True):
             echo_json(value)
         else:
             as_text(value)
-
-
-def _populate(home: Home) -> None:
-    from cortexfs.config.defaults import copy_defaults
-
-    copy_defaults(home)
 
 
 def invoked(command: Callable[Concatenate[Invocation, P], None]) -> Callable[..., None]:

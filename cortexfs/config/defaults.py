@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cortexfs.config.layers import Json
+from cortexfs.config.library import Config
 from cortexfs.config.single_file import migrate
 from cortexfs.config.source import PROFILES, read_content, save
 from cortexfs.home.history import History
@@ -31,7 +32,7 @@ def merge_defaults(home: Home) -> list[Path]:
     with short_lock(home, "config"):
         written = copy_defaults(home)
     if written:
-        History(home).commit_blocking(written, "Add the shipped defaults")
+        History(home, Config(home).current.secret_in).commit_blocking(written, "Add the shipped defaults")
     return written
 
 

@@ -38,7 +38,11 @@ class Marker(Shape, frozen=True):
     format: int
 
 
-def ensure_home(home: Home, populate: Callable[[Home], object]) -> bool:
+def ensure_home(
+    home: Home,
+    populate: Callable[[Home], object],
+    secret_in: Callable[[bytes], str | None] = lambda _: None,
+) -> bool:
     """Make the Home usable, and say whether it had to be created.
 
     `populate` adds a new Home's first files. After a kill it runs again, so it must keep what is there.
@@ -52,7 +56,7 @@ def ensure_home(home: Home, populate: Callable[[Home], object]) -> bool:
         with short_lock(home, "create"):
             if _is_ready(home):
                 return False
-            _create(home, populate)
+            _create(home, populate, History(home, secret_in))
     except OSError as error:
         raise CortexError(f"{home.root} cannot be used as a Home: {error}") from error
     return True
@@ -108,14 +112,14 @@ def _refuse_foreign(home: Home) -> None:
         )
 
 
-def _create(home: Home, populate: Callable[[Home], object]) -> None:
+def _create(home: Home, populate: Callable[[Home], object], history: History) -> None:
     replace_file(_unfinished(home), b"")
     _init_repository(home)
     ignore(home, map(str.encode, IGNORED))
     populate(home)
     if not home.marker.exists():
         replace_file(home.marker, to_json(Marker(FORMAT), indent=2) + b"\n")
-    History(home).commit_blocking([home.root / name for name in VERSIONED], "Create the Home")
+    history.commit_blocking([home.root / name for name in VERSIONED], "Create the Home")
     _unfinished(home).unlink()
     sync_folder(home.root.parent)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.source import PROFILES, save
-from cortexfs.home.create import ensure_home
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
 
@@ -48,11 +47,7 @@ def set_up(folder: Path, profiles_from: Home | None, pace: float) -> Demo:
     contents = {path: to_json(value, indent=2) + b"\n" for path, value in files.items()}
     for file in profiles_from.config.glob("profiles*.json") if profiles_from else ():
         contents[f"config/{file.name}"] = file.read_bytes()
-
-    def populate(home: Home) -> None:
-        for path, content in contents.items():
-            save(home, path, content)
-        copy_defaults(home)
-
-    ensure_home(home, populate)
+    for path, content in contents.items():
+        save(home, path, content)
+    prepare_home(home)
     return Demo(home, project, f"{demo['message']} The tests run with `{demo['test']}`.")

@@ -8,12 +8,11 @@ from typing import Literal
 from cortexfs.archive import verify
 from cortexfs.backends import checkup
 from cortexfs.backends.loop.backend import LoopBackend
-from cortexfs.config.defaults import copy_defaults
 from cortexfs.config.definitions import DEFAULT_AGENT, Agent
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config, Library, problems_of
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError
-from cortexfs.home.create import ensure_home
 from cortexfs.home.history import History
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
@@ -48,7 +47,7 @@ async def examine(home: Home, *, repair: bool, project: Path | None) -> Examinat
     try:
         if not shutil.which("git"):
             raise CortexError("Git is not on PATH. A Home is a Git repository, so install it first.")
-        ensure_home(home, copy_defaults)
+        prepare_home(home)
     except CortexError as error:
         return Examination(False, [Finding("error", "home", str(error))])
     findings.append(Finding("ok", "home", str(home.root)))

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cortexfs.config.defaults import copy_defaults, merge_defaults
+from cortexfs.config.defaults import merge_defaults
 from cortexfs.config.experiment import Experiment
+from cortexfs.config.first_use import prepare_home
 from cortexfs.endpoint.port import OwnerPort
 from cortexfs.errors import RecordingError
-from cortexfs.home.create import ensure_home
 from cortexfs.home.lock import HomeLock
 from cortexfs.home.paths import Home
 from cortexfs.runtime.awake import KeepAwake
@@ -57,7 +57,7 @@ class Runtime(Steering):
         async with AsyncExitStack() as stack:
             lock = HomeLock(home)
             try:
-                ensure_home(home, copy_defaults)
+                prepare_home(home)
                 lock.acquire("server" if resident else "command")
                 stack.callback(lock.release)
                 merge_defaults(home)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.model_server import Call
 
 
@@ -22,6 +24,21 @@ def test_init_creates_the_home_once_and_finds_a_key_later(cortexfs, tmp_path):
     again = cortexfs.json("init", "--home", chosen, env={"ANTHROPIC_API_KEY": "not-a-real-key"})
     assert not again["created"]
     assert again["defaultProfile"]
+
+
+@pytest.mark.parametrize("slip", ["", ","])
+def test_the_first_commit_leaves_out_a_key_that_was_in_the_folder(cortexfs, tmp_path, slip):
+    key, folder = "sk-abcdef1234567890xyzq", tmp_path / "copied by hand"
+    (folder / "config").mkdir(parents=True)
+    profiles = {"a": {"backend": "claude", "extraEnv": {"ANTHROPIC_AUTH_TOKEN": key}}}
+    (folder / "config/profiles.json").write_text(f'{{"profiles": {json.dumps(profiles)}{slip}}}')
+    (folder / "config/settings.json").write_text("{}")
+
+    assert "profiles.json holds a secret" in cortexfs("--home", folder, "init", code=None).stderr
+
+    log = subprocess.check_output(["git", "-C", folder, "log", "-p"], text=True)
+    assert key not in log
+    assert "+++ b/config/settings.json" in log
 
 
 def test_init_takes_over_another_home_and_never_writes_to_it(cortexfs, model_server, tmp_path):
