@@ -33,11 +33,30 @@ class Shown(Model, frozen=True):
     """No other question came before it there, so that a typed yes can mean nothing else."""
 
 
+class Rest(Model, frozen=True):
+    """The progress message of a run that left its thread waiting."""
+
+    anchor: ReplyAnchor
+    card: str
+    title: str
+    spent: str
+
+
+class Watch(Model, frozen=True):
+    """The latest run of a thread that has not ended."""
+
+    session: str
+    run: str
+    rest: Rest | None = None
+
+
 class State(msgspec.Struct, rename="camel"):
     seen: list[str] = []
     inbox: list[Incoming] = []
     handling: Incoming | None = None
     following: dict[str, Following] = {}
+    watched: dict[str, Watch] = {}
+    """By thread."""
     outbox: list[Post] = []
     cards: dict[str, str] = {}
     """The message that shows each card."""

@@ -8,6 +8,7 @@ from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.sessions.events import ReplyAnchor
 from cortexfs.slack.asking import asking
 from cortexfs.slack.channel import Post
+from cortexfs.slack.memory import Rest
 
 
 class Progress:
@@ -18,6 +19,8 @@ class Progress:
         self._is_resumed = self._is_limited = False
         self._work: dict[str, list[str]] = {}
         """What the steps at each thread's position said: that is what an approval is about."""
+        self.rest: Rest | None = None
+        """Set if the run has ended with its thread waiting. Its card then has one more version to come."""
 
     def posts(self, events: list[Told], after: int) -> list[Post]:
         """For the events past `after`. A question that has its answer by now is not put to anyone."""
@@ -86,9 +89,10 @@ class Progress:
         """An update to the card notifies nobody, so any ending but a chat's reply is also a message."""
         ending = f"{self._title}: {verdict(event['status'], event['stopReason'], event['approved'])}"
         waits = event["status"] == "waiting"
-        since = "since it went on: " if self._is_resumed else ""
-        card = f"{ending} · {since}{spend(event['accounting'])}"
-        yield self._post(card, card=self._run, cancels=self._subject if waits else None, is_last=True)
+        spent = "since it went on: " * self._is_resumed + spend(event["accounting"])
+        self.rest = Rest(self._anchor, self._run, self._title, spent) if waits else None
+        cancels = self._subject if waits else None
+        yield self._post(f"{ending} · {spent}", card=self._run, cancels=cancels, is_last=not waits)
         if waits or (self._said and not event["exitCode"]):
             return
         text = "" if event["text"] == self._said else event["text"]

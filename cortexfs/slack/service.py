@@ -18,6 +18,7 @@ from cortexfs.slack.commands import Command, workspace_folder
 from cortexfs.slack.memory import Following, Memory, Topic
 from cortexfs.slack.outbox import Outbox
 from cortexfs.slack.progress import Progress
+from cortexfs.slack.resting import Resting
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -58,6 +59,7 @@ class Service:
         self._memory = Memory(runtime.home, self._fail)
         self._state = self._memory.state
         self._outbox = Outbox(channel, self._memory, runtime.store.secrets)
+        self._resting = Resting(runtime.home, self._memory, self._outbox)
         self._arrived = asyncio.Event()
 
     def start(self) -> None:
@@ -69,7 +71,8 @@ class Service:
             runtime.spawn(self._follow(run, None))
         runtime.runs.observers.append(self._run_changed)
         runtime.listeners.append(self._tell_admins)
-        for job in (self._channel.listen(self._accept), self._work(), self._outbox.deliver()):
+        listening = self._channel.listen(self._accept)
+        for job in (listening, self._work(), self._outbox.deliver(), self._resting.watch()):
             runtime.spawn(job)
 
     @property
@@ -129,9 +132,11 @@ class Service:
             return
         run = qualified(handle.run_id, handle.tree.key)
         self._state.following[run] = Following(anchor)
-        self._memory.save()
         if handle.thread_id:
-            self._memory.link(anchor, Topic(handle.tree.key, qualified(handle.thread_id, handle.tree.key)))
+            topic = Topic(handle.tree.key, qualified(handle.thread_id, handle.tree.key))
+            self._memory.link(anchor, topic)
+            self._resting.began(topic, run)
+        self._memory.save()
         self._runtime.spawn(self._follow(run, handle))
 
     async def _follow(self, run: str, handle: RunHandle | None) -> None:
@@ -148,6 +153,7 @@ class Service:
         except CortexError as error:
             self._outbox.add(Post(anchor.channel, anchor.message, str(error)))
         del following[run]
+        self._resting.ended(run, progress.rest)
         self._memory.save()
 
     def _fail(self, error: RecordingError) -> None:
