@@ -3,9 +3,10 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from cortexfs.providers.faults import Fault, stream_fault
-from cortexfs.providers.parser import Parser, Part, Stop, Wire, is_object
+from cortexfs.providers.parser import Parser, Part, Reply, Stop, Wire, is_object
 from cortexfs.providers.usage import RawUsage, Usage, openai_usage, without_output
 from cortexfs.record.messages import Reasoning, Text
 
@@ -95,6 +96,7 @@ class ChatParser(Parser):
         self._reasoning: list[str] = []
         self._opaque: dict[str, Any] = {}
         self._calls: list[_Call] = []
+        self._promised_calls = False
         self._usage: RawUsage | None = None
         self._running = False
         """The usage came in the middle of the reply, so it is only the count so far."""
@@ -123,6 +125,12 @@ class ChatParser(Parser):
         self.event(data)
         self.event(b"[DONE]")
 
+    def finish(self) -> Reply:
+        reply = super().finish()
+        if self._promised_calls and not (self._calls or self._text or reply.fault):
+            return replace(reply, fault=Fault("transient", "the reply ended for a tool call, but held none"))
+        return reply
+
     def parts(self) -> list[Part]:
         parts: list[Part] = []
         if self._opaque:
@@ -137,7 +145,9 @@ class ChatParser(Parser):
         if not self._usage:
             return None
         usage = openai_usage(self._usage, self._tier)
-        return without_output(usage) if self._running and not self.stop else usage
+        # Some gateways count only the prompt, and give 0 for the rest.
+        uncounted = usage.tokens and not usage.tokens.output and (self._text or self._calls)
+        return without_output(usage) if uncounted or (self._running and not self.stop) else usage
 
     def _choice(self, choice: _Choice) -> str:
         self._usage = choice.usage or self._usage
@@ -149,7 +159,7 @@ class ChatParser(Parser):
         elif (reason := choice.finish_reason and choice.finish_reason.partition(":")[0]) in _FAILURES:
             self.fault = self.fault or Fault("transient", f"the reply ended with {choice.finish_reason}")
         elif reason and reason != "null" and self.stop in (None, "end"):
-            self.stop = _STOPS.get(reason, "end")
+            self.stop, self._promised_calls = _STOPS.get(reason, "end"), reason == "tool_calls"
         # A server that streams deltas may repeat them all as a message at the end.
         delta = choice.delta or (None if self._text or self._calls else choice.message)
         if delta is None:

@@ -274,6 +274,23 @@ def test_a_running_count_is_not_the_cost_of_a_stream_that_broke(chat, model_serv
     assert (cost.unknown, cost.guess > Decimal("0.15")) == ("the output tokens were never reported", True)
 
 
+def test_an_output_count_of_zero_beside_text_is_not_believed(chat, model_server):
+    usage = {"prompt_tokens": 100, "completion_tokens": 0}
+    model_server.script(
+        chunks({"choices": [{"delta": {"content": "A"}, "finish_reason": "stop"}], "usage": usage})
+    )
+
+    assert chat.send().text == "A"
+    assert chat.attempts[0].cost.unknown == "the output tokens were never reported"
+
+
+def test_a_reply_whose_only_call_was_lost_is_asked_for_again(chat, model_server):
+    model_server.script(chunks({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}), "Done.")
+
+    assert chat.send().text == "Done."
+    assert [attempt.status for attempt in chat.attempts] == ["failed", "ok"]
+
+
 def test_calls_that_share_an_id_and_a_name_each_run_once(chat, model_server, workspace):
     calls = [
         {"id": "call", "function": {"name": "Write", "arguments": {"file_path": name, "content": ""}}}
