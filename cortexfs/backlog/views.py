@@ -5,12 +5,14 @@ from typing import Any
 import msgspec
 
 from cortexfs.backlog.board import Board
+from cortexfs.backlog.masking import masked_message, masked_patch
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
 from cortexfs.backlog.stranded import advice, is_stranded, stand_in, stranded
 from cortexfs.backlog.task import Task
 from cortexfs.home.git import PLAIN_DIFF, Git
 from cortexfs.home.model import Shape
+from cortexfs.record.secrets import Secrets
 from cortexfs.threads.task_folder import manager_folder
 
 MAX_CHECKPOINTS = 200
@@ -87,11 +89,15 @@ def roots(board: Board, *, finished: bool) -> list[str]:
     return [id for id in tops if finished or not all(board[each].done for each in board.family(id))]
 
 
-def checkpoints(project: Project, id: str) -> list[Checkpoint]:
+def checkpoints(project: Project, id: str, secrets: Secrets) -> list[Checkpoint]:
     """The history of a manager's artifact, newest first."""
     home = project.home
     artifact = manager_folder(home, project.name, id) / "artifact.md"
     options = ("-p", *PLAIN_DIFF, f"--max-count={MAX_CHECKPOINTS}", "--format=%x00%H%x00%cI%x00%B%x00")
     log = Git.pinned(home.root, home.root / ".git").raw("log", *options, "--", str(artifact))
     fields = [field.strip("\n") for field in log.decode(errors="replace").split("\0")[1:]]
-    return [Checkpoint(*fields[start : start + 4]) for start in range(0, len(fields) - 3, 4)]
+    commits = (fields[start : start + 4] for start in range(0, len(fields) - 3, 4))
+    return [
+        Checkpoint(commit, at, masked_message(message, secrets), masked_patch(diff, secrets))
+        for commit, at, message, diff in commits
+    ]

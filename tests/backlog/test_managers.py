@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from cortexfs.reports.threads import active_threads
+from cortexfs.runtime.api.tasks import ByTask, task_checkpoints
 from tests.backlog.crew import by_job, checkpoint, in_turn, seated, worker
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
@@ -237,3 +238,22 @@ def test_a_manager_below_a_manager_is_judged_like_any_child(tasks, workspace, mo
     tasks.add("job:top", template="manager")
     tasks("run")
     assert (tasks.json("list"), git(workspace, "show", "cortex/app:mid.txt")) == ([], "a")
+
+
+def test_checkpoints_mask_a_secret_that_became_known_after_their_commit(
+    tasks, home, model_server, monkeypatch
+):
+    key = "zq7-0123456789abcdefghijklmnop"
+    # Git cuts the heading of a hunk short, as we do a task's title.
+    lines = [f"Use {'.' * 56} {key}", *(f"- {number}" for number in range(5))]
+    manager = in_turn(add("a"), checkpoint("\n".join(lines)), WAIT, verdict("a"), checkpoint("End"), "Done.")
+    model_server.respond(by_job(top=manager))
+    top = tasks.add(f"job:top {key} {'.' * 15} {key}", template="manager")
+    tasks("run")
+    assert key in git(home.root, "log", "-p")
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    last, first = task_checkpoints.function(home, ByTask(top))
+    assert "+End" in last.diff
+    for text in (first.message, first.diff, last.diff):
+        assert "[masked secret]" in text
+        assert key[:8] not in text

@@ -12,6 +12,7 @@ from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatch.dispatcher import Hold
+from cortexfs.backlog.masking import masked_patch
 from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import faults, ready
 from cortexfs.backlog.stranded import advice, stranded
@@ -102,7 +103,7 @@ def project_diff(home: Home, request: Changes) -> Patch:
     else:
         project = desk.only_project(request.project)
         patch = desk.code(project).diff()
-    return Patch(project.name, known_secrets(desk.config).mask(patch))
+    return Patch(project.name, masked_patch(patch, known_secrets(desk.config)))
 
 
 @direct("POST", "/v1/projects/land")

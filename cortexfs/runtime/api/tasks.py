@@ -15,6 +15,7 @@ from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
 from cortexfs.runtime.operations import direct
 from cortexfs.runtime.orders import absolute
+from cortexfs.runtime.secrets import known_secrets
 from cortexfs.threads.backlog import Subtask
 
 Action = Literal["complete", "uncomplete", "block", "unblock", "pause", "resume", "approve"]
@@ -122,7 +123,8 @@ def show_task(home: Home, request: ByTask) -> TaskView:
 @direct("GET", "/v1/tasks/{id}/checkpoints")
 def task_checkpoints(home: Home, request: ByTask) -> list[Checkpoint]:
     """The commits of a manager's artifact, newest first."""
-    return views.checkpoints(Desk.open(home).locate(request.id, request.project), request.id)
+    desk = Desk.open(home)
+    return views.checkpoints(desk.locate(request.id, request.project), request.id, known_secrets(desk.config))
 
 
 @direct("POST", "/v1/tasks")

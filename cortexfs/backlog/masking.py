@@ -1,0 +1,26 @@
+"""Secrets in what Git has kept, which may be older than our knowing of them."""
+
+import re
+
+from cortexfs.record.secrets import MASK, Secrets
+
+TELLING_LENGTH = 8
+"""A shorter beginning of a secret gives little away, and occurs by chance."""
+
+_HUNK_HEADING = re.compile(r"^@@ .*", re.MULTILINE)
+
+
+def masked_patch(patch: str, secrets: Secrets) -> str:
+    """Git heads a hunk with an earlier line, which it cuts short."""
+    return _HUNK_HEADING.sub(lambda heading: _masked_end(heading[0], secrets), secrets.mask(patch))
+
+
+def masked_message(message: str, secrets: Secrets) -> str:
+    """It quotes titles, which end in an ellipsis where they are cut short."""
+    return "…".join(_masked_end(piece, secrets) for piece in secrets.mask(message).split("…"))
+
+
+def _masked_end(text: str, secrets: Secrets) -> str:
+    data = text.encode()
+    begun = secrets.unfinished(data)
+    return data[:-begun].decode() + MASK if begun >= TELLING_LENGTH else text
