@@ -9,11 +9,14 @@ from msgspec.structs import replace
 from cortexfs.backlog import authority, lifecycle, messages
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.findings import read_findings
+from cortexfs.backlog.findings import Noted, findings
 from cortexfs.backlog.readiness import children_to_await, stalls
+from cortexfs.backlog.stranded import is_stranded
 from cortexfs.backlog.task import Task
 from cortexfs.backlog.tools import BacklogTools
 from cortexfs.errors import CortexError, Exit
+from cortexfs.record.store import folder_of
+from cortexfs.record.tree import Tree
 from cortexfs.text import shorten
 from cortexfs.threads.backlog import News, Notice, Subtask
 from cortexfs.threads.events import Ending, TaskRef, Wait
@@ -136,8 +139,8 @@ class Duties:
         return ending
 
     async def _missing_permissions(self, thread: Thread) -> str:
-        findings = await asyncio.to_thread(read_findings, self._desk.home, [thread.session])
-        rules = findings.rules
+        tree = await asyncio.to_thread(Tree.read, folder_of(self._desk.home, thread.session), Noted)
+        rules = findings([tree.state(Noted)]).rules
         return f" To allow what was denied, add to `permissions`: {' '.join(rules[-3:])}" if rules else ""
 
     async def _change(self, thread: Thread, edit: Callable[[Board], T]) -> T:
@@ -146,10 +149,11 @@ class Duties:
 
 def news_for(board: Board, own: str, awaited: Sequence[str]) -> News:
     present = [board[id] for id in awaited if id in board.tasks]
-    ended = {task.id: task for task in (*present, *_owed(board, own)) if not task.live}
+    remaining = [task.id for task in present if task.live or is_stranded(board, task.id)]
+    over = (task for task in present if task.id not in remaining)
+    ended = {task.id: task for task in (*over, *_owed(board, own))}
     notices = [messages.result(board, task) for task in ended.values()]
     notices += [messages.removal(id) for id in awaited if id not in board.tasks]
-    remaining = [task.id for task in present if task.live]
     if remaining and all((stuck := stalls(board, own, remaining)).values()):
         notices.append(messages.stall(board, own, stuck))
     return News(notices, remaining)

@@ -1,23 +1,22 @@
 """What the journals say about tasks' threads: what they were denied, and what they assumed."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from cortexfs.home.model import Shape
-from cortexfs.home.paths import Home
 from cortexfs.record.conversation import MessageAdded, ToolStarted
-from cortexfs.record.events import Stamp
+from cortexfs.record.events import Event, Stamp
 from cortexfs.record.messages import AssistantMessage
-from cortexfs.record.store import folder_of
-from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import QuestionAsked
 
 BEGINNING = datetime.fromtimestamp(0, UTC)
 _ASSUMPTION = re.compile(r"^[ \t>*_-]{0,8}Assumption[*_]{0,2}:[*_ ]{0,4}(\S.*)", re.MULTILINE | re.IGNORECASE)
+
+Dated = list[tuple[datetime, str]]
 
 
 class Findings(Shape, frozen=True):
@@ -27,28 +26,38 @@ class Findings(Shape, frozen=True):
     assumptions: list[str]
 
 
-def read_findings(home: Home, sessions: Iterable[str], since: datetime = BEGINNING) -> Findings:
-    denials, rules, assumptions = [], [], []
-    for event in _events(home, sessions, since):
+class Noted:
+    """A journal's findings with their times, as a reducer, so that they need no pass of their own."""
+
+    EVENTS = (ToolStarted, QuestionAsked, MessageAdded)
+
+    def __init__(self) -> None:
+        self.denials: Dated = []
+        self.rules: Dated = []
+        self.assumptions: Dated = []
+
+    def apply(self, event: Event, stamp: Stamp) -> None:
         match event:
             case ToolStarted(authorization=judged) if judged and judged.decision == "deny":
-                denials.append(f"{event.name} {event.summary}".strip())
+                self.denials.append((stamp.at, f"{event.name} {event.summary}".strip()))
             case QuestionAsked(question=question) if question.kind == "question":
-                assumptions.append(f"Asked, and told to assume: {question.text}")
+                self.assumptions.append((stamp.at, f"Asked, and told to assume: {question.text}"))
             case QuestionAsked(question=question) if question.rule:
-                rules.append(question.rule)
+                self.rules.append((stamp.at, question.rule))
             case MessageAdded(message=AssistantMessage() as message):
-                assumptions += _ASSUMPTION.findall("\n".join(_written(message)))
-    return Findings(*(list(dict.fromkeys(found)) for found in (denials, rules, assumptions)))
+                written = _ASSUMPTION.findall("\n".join(_written(message)))
+                self.assumptions += ((stamp.at, text) for text in written)
 
 
-def _events(home: Home, sessions: Iterable[str], since: datetime) -> Iterator[object]:
-    for session in sessions:
-        if (folder := folder_of(home, session)).is_dir():  # The user may have deleted it.
-            found: Iterable[tuple[object, Stamp]] = Tree.read(folder).scan(
-                ToolStarted, QuestionAsked, MessageAdded
-            )
-            yield from (event for event, stamp in found if stamp.at >= since)
+def findings(journals: Sequence[Noted], since: datetime = BEGINNING) -> Findings:
+    def recent(lists: Iterable[Dated]) -> list[str]:
+        return list(dict.fromkeys(text for dated in lists for at, text in dated if at >= since))
+
+    return Findings(
+        recent(each.denials for each in journals),
+        recent(each.rules for each in journals),
+        recent(each.assumptions for each in journals),
+    )
 
 
 def _written(message: AssistantMessage) -> Iterator[str]:

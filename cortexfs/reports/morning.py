@@ -7,9 +7,10 @@ from decimal import Decimal
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.findings import Findings, read_findings
+from cortexfs.backlog.findings import Noted, findings
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import State, faults, standing
+from cortexfs.backlog.records import Work
 from cortexfs.backlog.stranded import advice, stranded
 from cortexfs.backlog.task import Task
 from cortexfs.errors import ConflictError, CortexError, DamageError, NotFoundError
@@ -17,9 +18,14 @@ from cortexfs.home.lock import read_owner
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
+from cortexfs.record.kept import KeptValues
+from cortexfs.reports.lookup import find
+from cortexfs.reports.standing import Presence
 from cortexfs.reports.stats import spent_in, spent_since
-from cortexfs.reports.summaries import known_cost
-from cortexfs.reports.threads import ThreadView, thread_status
+from cortexfs.reports.summaries import FOLDS, known_cost
+from cortexfs.reports.threads import ThreadView, thread_view
+from cortexfs.sessions.state import Inboxes
+from cortexfs.threads.state import Threads
 
 
 class TaskReport(Shape, frozen=True):
@@ -96,12 +102,8 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
     work = board.work_on(task.id)
     state, reason = standing(board, task)
     note = task.completed_note or "" if state == "done" else reason
-    view = None
-    try:
-        found = read_findings(desk.home, work.sessions, since)
-        view = _thread(desk.home, work.thread) if work.thread else None
-    except (ConflictError, DamageError) as error:
-        found, note = Findings([], [], []), f"{note} {error}"
+    noted, view, errors = _read_journals(desk.home, work)
+    found = findings(noted, since)
     question = view.wait.question if state == "claimed" and view and view.gate and view.wait else None
     branch = work.worktree.worktree.branch if work.worktree and work.worktree.worktree else None
     cost = known_cost(spent_in(desk.home, work.sessions))
@@ -109,7 +111,7 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
         task.id,
         task.title,
         state,
-        question or note,
+        " ".join(filter(None, [question or note, *errors])),
         work.thread,
         None if work.merged else branch,
         cost,
@@ -121,11 +123,21 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
     )
 
 
-def _thread(home: Home, id: str) -> ThreadView | None:
-    try:
-        return thread_status(home, id, output_limit=0)
-    except NotFoundError:
-        return None  # It has yet to begin, or was deleted.
+def _read_journals(home: Home, work: Work) -> tuple[list[Noted], ThreadView | None, list[str]]:
+    """Each once: their findings, the latest thread, and why any could not be read."""
+    noted, view, errors = [], None, []
+    for session in work.sessions:
+        folds = (*FOLDS, Inboxes, KeptValues) if session == work.sessions[-1] else ()
+        try:
+            presence, tree = Presence.of(home), find(home, session, Noted, *folds)
+            noted.append(tree.state(Noted))
+            if folds and (thread := tree.state(Threads).by_id.get(work.thread or "")):
+                view = thread_view(tree, thread, presence, output_limit=0)
+        except NotFoundError:
+            continue  # The user has deleted it.
+        except (ConflictError, DamageError) as error:
+            errors.append(str(error))
+    return noted, view, errors
 
 
 def _commands(project: str, tasks: list[TaskReport], *, landable: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from cortexfs.record.tree import Tree
 from tests.backlog.crew import by_job, in_turn, seated, task_text, worker
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
@@ -302,3 +303,29 @@ def test_the_report_names_changes_that_no_reviewer_saw(tasks, workspace, model_s
     tasks("run")
     report = tasks.command("report").stdout
     assert "warning: reviewer approved after changing these itself: parser.py" in report
+
+
+@pytest.fixture
+def attempts(tasks, home, model_server):
+    """The journals of a task's two threads, each of which assumed something."""
+    abort = Call("thread_abort", {"kind": "blocked-external", "diagnosis": "Stuck."})
+    model_server.script(shell("echo '\nAssumption: the first\n'"), abort, "Assumption: the second")
+    id = tasks.add("job:a")
+    tasks("run", code=1)
+    tasks("unblock", id)
+    tasks("run")
+    return [home.sessions / session / "journal.jsonl" for session in tasks.json("show", id)["sessions"]]
+
+
+def test_the_report_reads_a_journal_once_beside_adding_up_its_cost(tasks, attempts, monkeypatch):
+    read, refresh = [], Tree.refresh
+    monkeypatch.setattr(Tree, "refresh", lambda tree: (read.append(tree.journal), refresh(tree)))
+    assert "assumed: the second" in tasks.command("report").stdout
+    assert max(map(read.count, attempts)) <= 2
+
+
+def test_a_damaged_journal_takes_only_its_own_findings_from_the_report(tasks, attempts):
+    attempts[1].write_bytes(attempts[1].read_bytes().replace(b"job:a", b"job:b", 1))
+    report = tasks.command("report").stdout
+    assert "does not match its hash" in report
+    assert "assumed: the first" in report
