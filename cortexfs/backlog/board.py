@@ -124,7 +124,7 @@ class Board:
         return delivery.verdict == "pending" or (task.done and delivery.verdict == "rejected")
 
     def is_met(self, id: str) -> bool:
-        """Whether those that depend on this task may build on it."""
+        """Whether it is done and needs no verdict. Its work may be stranded all the same."""
         if task := self.tasks.get(id):
             return task.done and not self.awaits_verdict(task)
         ended = self.work_on(id).ended
@@ -172,7 +172,7 @@ class Board:
         if task.live:
             if ended:
                 self.update(task.id, completed_at=None, completed_note=None)
-                self.record(task.id, ended=None, failures=0, conflicts=0)
+                self.record(task.id, ended=None, failures=0, conflicts=0, merged=False)
             return
         kind: Kind = "completed" if task.done else "blocked"
         if ended is None or ended.kind != kind or (task.done and task.completed_at not in (None, ended.at)):

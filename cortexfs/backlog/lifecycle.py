@@ -16,6 +16,7 @@ MAX_FAILURES = 3
 MAX_REWORK_ROUNDS = 2
 MAX_NOTE = 500
 CANCELLED = "Its thread was cancelled."
+DISCARDED = "Its work was discarded."
 
 
 def claim(board: Board, id: str, identity: str) -> str:
@@ -98,7 +99,10 @@ def discard(board: Board, id: str, code: Code) -> str:
     board.tell("Discard the work of", id)
     if board[id].live or (board[id].done and board.awaits_verdict(board[id])):
         reopen(board, id, "")
-        block(board, id, "Its work was discarded.")
+        block(board, id, DISCARDED)
+    else:
+        # The tasks that waited for that work are given this note.
+        board.update(id, completed_note=_brief(f"{DISCARDED} {board[id].completed_note or ''}"))
     return tip
 
 

@@ -13,6 +13,7 @@ import msgspec
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.records import Binding, Ledger, Work
+from cortexfs.backlog.stranded import is_stranded, stranded
 from cortexfs.backlog.task import Task, as_row, differences, read_tasks, stamp
 from cortexfs.backlog.taskfile import revisions
 from cortexfs.backlog.taskfile.document import Document
@@ -105,10 +106,13 @@ class Project:
                 revisions.restore(board, log, document.revision)
                 tasks = dict(board.tasks)
                 board.reconcile()
+                strays = stranded(board)
                 result = edit(board)
                 board.reconcile()
                 records = _Records(board.work if board.work != work else None, board.ledgers)
-                if (new := _edited(document, saved, board.tasks)) is not document or board.tasks != tasks:
+                # Settling stranded work may change no row, but a dispatcher watches this file for it.
+                is_news = board.tasks != tasks or not all(is_stranded(board, id) for id in strays)
+                if (new := _edited(document, saved, board.tasks)) is not document or is_news:
                     new = new.at_revision(revisions.new_id())
                     log = revisions.extended(log, new.revision, document.revision, tasks, board)
                     records = msgspec.structs.replace(records, revisions=log)

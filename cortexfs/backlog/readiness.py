@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from cortexfs.backlog.board import Board
+from cortexfs.backlog.stranded import is_stranded, way_out
 from cortexfs.backlog.task import PRIORITIES, Task, moment
 from cortexfs.delegation.graph import blockers, find_cycle
 
@@ -53,7 +54,8 @@ def standing(board: Board, task: Task) -> Standing:
     if task.not_before and moment(task.not_before) > board.now:
         return Standing("scheduled", f"not before {task.not_before}")
     if needed := unmet(board, task.id):
-        return Standing("waiting", f"needs {', '.join(needed)}")
+        ways = (way_out(board, id) for id in needed if is_stranded(board, id))
+        return Standing("waiting", "; ".join([f"needs {', '.join(needed)}", *ways]))
     if is_paused(board, task.id):
         return Standing("paused", "with a task above it")
     return Standing("ready")
@@ -79,7 +81,8 @@ def unmet(board: Board, id: str) -> list[str]:
         return []
     # A manager's children are only met by its verdict, so it must be able to run before they are.
     own = {child.id for child in board.children(id)} if task.is_manager else ()
-    return [other for other in task.depends_on if other not in own and not board.is_met(other)]
+    others = (other for other in task.depends_on if other not in own)
+    return [other for other in others if not board.is_met(other) or is_stranded(board, other)]
 
 
 def children_to_await(board: Board, id: str) -> list[str]:
@@ -100,7 +103,9 @@ def stalls(board: Board, manager: str, awaited: Iterable[str]) -> dict[str, set[
 
     def halted(id: str) -> bool:
         task = board.tasks.get(id)
-        if task is None or id == manager or (task.blocked_by and not task.done):
+        if task is None:
+            return not board.is_met(id)
+        if id == manager or (task.blocked_by and not task.done):
             return True
         return task.parent == manager and board.awaits_verdict(task)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.backlog.crew import in_turn, worker
+from cortexfs.reports.threads import active_threads
+from tests.backlog.crew import by_job, in_turn, worker
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
 from tests.support.repositories import commit, contents, git, repository
@@ -225,3 +226,51 @@ def test_stranded_work_that_conflicts_stays_where_it_is(tasks, stranded, model_s
     before = tasks.file.read_text()
     assert "git merge cortex-work/" in tasks.cli("task", "complete", stranded, code=2).stderr
     assert (tasks.file.read_text(), len(tasks.json("lint"))) == (before, 1)
+
+
+@pytest.mark.parametrize(("settle", "found"), [("complete", True), ("discard", False)])
+def test_a_task_waits_for_the_unmerged_work_of_one_that_was_marked_done(
+    tasks, cortexfs, blocked, model_server, settle, found
+):
+    after = tasks.add("job:b", "--depends-on", blocked)
+    revision = tasks.file.read_text().partition("\n")[0]
+    tasks.write(
+        f"{revision}\n- {{id: '{blocked}', text: 'job:a', status: done}}\n"
+        f"- {{id: '{after}', text: 'job:b', template: main, depends-on: ['{blocked}']}}\n"
+    )
+    held = tasks("run", code=4).stderr
+    assert tasks.states()["job:b"] == "waiting"
+    for told in (held, tasks("list").output, tasks("show", after).stdout, tasks("tree").stdout):
+        assert f"task complete {blocked}" in told
+        assert f"task discard {blocked}" in told
+
+    tasks.settings(waitingSweepMs=3_600_000)
+    model_server.script(shell("ls"), "Done.")
+    cortexfs.serve()
+    tasks("run", code=4)
+    tasks(settle, blocked)
+    wait_until(lambda: tasks.states()["job:b"] == "done")
+    last = model_server.requests[-1]
+    assert ("draft" in last.tool_results[-1], "was discarded" in last.text) == (found, not found)
+
+
+def test_a_waiting_parent_is_not_woken_without_the_work_of_a_child_marked_done(tasks, model_server):
+    def completed_by_hand(request):
+        wait_until(lambda: any(row.status == "waiting" for row in active_threads(tasks.cli.home)))
+        tasks.cli("task", "complete", "child")
+        return "Done."
+
+    def note(request):
+        return shell(f"echo plan >> {tasks.cli.home.thread_folders}/$CORTEX_THREAD_ID/artifact.md")
+
+    def adopt(request):
+        tasks.file.write_text(tasks.file.read_text() + "- {id: child, text: 'job:child', parent: top}\n")
+        return Call("thread_wait", {})
+
+    parent = in_turn(note, adopt, shell("ls"), "Done.")
+    model_server.respond(by_job(top=parent, child=in_turn(worker, completed_by_hand)))
+    tasks.write("- id: top\n  text: 'job:top'\n")
+    assert "task complete child" in tasks("run", code=4).stderr
+    tasks("complete", "child")
+    tasks("run")
+    assert "child.txt" in model_server.requests[-1].tool_results[-1]

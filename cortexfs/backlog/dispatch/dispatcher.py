@@ -16,11 +16,13 @@ from cortexfs.backlog.dispatch.watching import edits
 from cortexfs.backlog.dispatch.worker import Worker
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import is_paused, ready
+from cortexfs.backlog.stranded import advice, dependents, stranded
 from cortexfs.backlog.task import PRIORITIES, Task, moment
 from cortexfs.config.definitions import DEFAULT_TEMPLATE
 from cortexfs.errors import CortexError, Exit, RecordingError
 from cortexfs.home.lock import identity
 from cortexfs.home.model import Shape
+from cortexfs.home.paths import Home
 
 LOG = logging.getLogger(__name__)
 
@@ -120,6 +122,7 @@ class Dispatcher:
             except (CortexError, OSError) as error:
                 holds.append(_hold(project.name, None, error))
         holds += await self._dispatch_all(boards)
+        holds += (hold for board in boards for hold in _held_by_stranded(self._desk.home, board))
         # Removing a large worktree takes a while, and would keep a new one from being made.
         for board in () if self._starting else boards:
             try:
@@ -240,6 +243,12 @@ def _start_times(boards: list[Board]) -> Iterator[datetime]:
     for board in boards:
         times = (moment(task.not_before) for task in board if task.live and task.not_before)
         yield from (time for time in times if time > board.now)
+
+
+def _held_by_stranded(home: Home, board: Board) -> Iterator[Hold]:
+    for id in stranded(board):
+        if dependents(board, id):
+            yield Hold(board.project, id, f"Task {id}: {advice(home, board, id)}", Exit.NEEDS_PERSON)
 
 
 def _hold(project: str, task: str | None, error: CortexError | OSError) -> Hold:

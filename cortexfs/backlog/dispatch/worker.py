@@ -99,14 +99,13 @@ class Worker:
     async def _resume(self, board: Board) -> Started:
         work = board.work_on(self._id)
         assert work.thread
-        if work.worktree:
+        # A manager is given its children's work as it accepts it. Any other parent gets it on waking.
+        if work.worktree and board.children(self._id) and not board[self._id].is_manager:
             await self._ensure(work.worktree)
-            # A manager is given its children's work as it accepts it. Any other parent gets it on waking.
-            if board.children(self._id) and not board[self._id].is_manager:
-                try:
-                    await asyncio.to_thread(self._code.follow, work.worktree)
-                except CortexError as error:
-                    LOG.warning("Task %s goes on without its children's changes: %s", self._id, error)
+            try:
+                await asyncio.to_thread(self._code.follow, work.worktree)
+            except CortexError as error:
+                LOG.warning("Task %s goes on without its children's changes: %s", self._id, error)
         return await self._host.resume(work.thread, work.sessions[-1])
 
     async def _ensure(self, worktree: WorkspaceRef) -> None:
