@@ -180,8 +180,8 @@ def _packed(packed: "Packed") -> None:
         note(f"{name} is a link that leads out of the Home. The pack lacks its content.", color="yellow")
     if packed.worktrees:
         note(
-            f"The pack lacks the work in {counted(len(packed.worktrees), 'worktree')}: "
-            f"{', '.join(packed.worktrees)}. To go on with it elsewhere, pack with --handoff.",
+            f"The pack lacks {counted(len(packed.worktrees), 'worktree')}: "
+            f"{', '.join(packed.worktrees)}. To take their commits and files along, pack with --handoff.",
             color="yellow",
         )
     if packed.handed_off:

@@ -127,9 +127,9 @@ class Engine:
 
     async def resume(self, run: Run, id: str, hooks: Sequence[Hooks] = ()) -> Outcome:
         thread = run.tree.state(Threads)[id]
-        await isolation.require_workspace(self._services, run, thread.created.workspace)
+        warnings = await isolation.require_workspace(self._services, run, thread)
         job = Job(self._services, run, thread)
-        run.tree.commit(ev.ThreadResumed(id, run.id))
+        run.tree.commit(ev.ThreadResumed(id, run.id), *warnings)
         job.refresh()
         return await Runner(job, self._active, hooks).run()
 
@@ -154,11 +154,10 @@ class Engine:
         template, thread = self.addable(run.tree, id, agent), run.tree.state(Threads)[id]
         capped = template.max_total_cost_usd is not None
         self._services.check(run, plans.solo(template.agents[template.entry.agent]), capped=capped)
-        await isolation.require_workspace(self._services, run, thread.created.workspace)
+        warnings = await isolation.require_workspace(self._services, run, thread)
         path = thread.artifact_path or artifact_path(self._services.home, id)
-        run.tree.commit(
-            ev.AgentAdded(id, run.id, template.entry.agent, keep(run.tree, template), message, path)
-        )
+        added = ev.AgentAdded(id, run.id, template.entry.agent, keep(run.tree, template), message, path)
+        run.tree.commit(added, *warnings)
         return await self._run(run, thread)
 
     async def reply(self, tree: LiveTree, id: str, text: str, *, decides: bool = True) -> bool:

@@ -25,7 +25,7 @@ from cortexfs.text import shorten
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.creation import Beginning, create
-from cortexfs.threads.isolation import enter_worktree
+from cortexfs.threads.isolation import FilesInherited, enter_worktree, inherited_files
 from cortexfs.threads.job import Services
 from cortexfs.threads.plans import Plan, current_version
 from cortexfs.threads.replay import history
@@ -37,13 +37,6 @@ from cortexfs.workspaces.snapshots import Snapshots
 
 LONGEST_MESSAGE = 4000
 """Of a longer one a fork keeps both ends, and reads the whole from its source."""
-
-
-class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
-    """The snapshot that a fork's worktree began with. If no step writes, nothing else records its files."""
-
-    thread: str
-    snapshot: str
 
 
 @dataclass(frozen=True)
@@ -98,7 +91,6 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
         raise CortexError(f"Step {number} ran beside others. Fork from step {first}, where they began.")
     earlier, later = thread.changes.spans, whole.changes.spans[len(thread.changes.spans) :]
     upcoming = later[0][0] if later else whole.changes.opened
-    began = next((each.snapshot for each, _ in tree.scan(FilesInherited) if each.thread == id), None)
     # Undoing empties the thread's list of changes, and takes back those before the step too.
     since = earlier if whole.undone and not thread.undone else []
     origin = ev.Origin(id, tree.root, number)
@@ -112,7 +104,7 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
         _histories(tree, thread, offset),
         Versions(tree).text(started.artifact),
         tuple(mail.text for mail, _ in tree.scan(MailQueued) if mail.id in started.mail),
-        whole.step(number).before or (earlier[-1][1] if earlier else upcoming or began),
+        whole.step(number).before or (earlier[-1][1] if earlier else upcoming or inherited_files(tree, id)),
         _base(tree, thread.created),
         bool(whole.changes.opened) or any(before != after for before, after in (*since, *later)),
     )

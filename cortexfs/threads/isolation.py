@@ -3,14 +3,38 @@
 import asyncio
 
 from cortexfs.errors import CortexError, RecordingError
+from cortexfs.record.events import Event
+from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import CANCELLED, Outcome, SessionMoved
 from cortexfs.sessions.run import Run
+from cortexfs.text import shorten
+from cortexfs.threads.events import ThreadWarned
 from cortexfs.threads.job import Services
 from cortexfs.threads.recovery import cut_off
 from cortexfs.threads.state import Thread
 from cortexfs.workspaces.refs import WorkspaceRef
 from cortexfs.workspaces.setup import setup_step
+from cortexfs.workspaces.snapshots import Snapshots
 from cortexfs.workspaces.worktrees import Setup, Worktrees
+
+_FROM_SNAPSHOT = (
+    "The worktree was gone, and is restored from the thread's last snapshot. "
+    "That lacks ignored files, and the edits of a step that was killed."
+)
+_FROM_BRANCH = (
+    "The worktree was gone, and is made again from its branch. These differ from the last snapshot: "
+)
+
+
+class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
+    """The snapshot that a fork's worktree began with. If no step writes, nothing else records its files."""
+
+    thread: str
+    snapshot: str
+
+
+def inherited_files(tree: Tree, thread: str) -> str | None:
+    return next((each.snapshot for each, _ in tree.scan(FilesInherited) if each.thread == thread), None)
 
 
 async def plan_worktree(services: Services, workspace: WorkspaceRef | None, name: str) -> WorkspaceRef:
@@ -42,12 +66,35 @@ async def enter_worktree(
     return made
 
 
-async def require_workspace(services: Services, run: Run, workspace: WorkspaceRef | None) -> None:
+async def require_workspace(services: Services, run: Run, thread: Thread) -> list[ThreadWarned]:
     """Raise if a recorded workspace is gone. A worktree is first made usable again, as after a move."""
+    workspace, notes = thread.created.workspace, []
     if workspace and workspace.worktree:
-        await _worktrees(services).ensure(workspace, *_supplies(services, run, workspace))
+        is_new = await _worktrees(services).ensure(workspace, *_supplies(services, run, workspace))
+        if is_new and (last := _last_snapshot(run.tree, thread)):
+            notes = await _bring_back(services, run, workspace, last)
     if workspace:
         services.workspaces.path(workspace)
+    return [ThreadWarned(thread.id, note) for note in notes]
+
+
+def _last_snapshot(tree: Tree, thread: Thread) -> str | None:
+    changes = thread.changes
+    return changes.opened or (changes.spans[-1][1] if changes.spans else inherited_files(tree, thread.id))
+
+
+async def _bring_back(services: Services, run: Run, workspace: WorkspaceRef, snapshot: str) -> list[str]:
+    """In a worktree that was made again, the next step would otherwise judge files without the work."""
+    snapshots = Snapshots(services.home, services.workspaces, run.tree.secrets)
+    if await _worktrees(services).holds_work(workspace):
+        # Its commits may be the user's, and later than the snapshot.
+        names = await snapshots.changed(snapshot, (await snapshots.take(workspace)).snapshot)
+        return [_FROM_BRANCH + shorten(", ".join(names), 1000)] if names else []
+    try:
+        return [_FROM_SNAPSHOT, *(await snapshots.restore(snapshot, workspace)).gaps]
+    except BaseException:
+        await asyncio.shield(_worktrees(services).discard(workspace))  # The next attempt must restore too.
+        raise
 
 
 def _worktrees(services: Services) -> Worktrees:

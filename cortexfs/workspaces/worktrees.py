@@ -58,15 +58,22 @@ class Worktrees:
             await asyncio.shield(self._clear_away(planned))
             raise
 
-    async def ensure(self, ref: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> None:
-        """Make a recorded worktree usable: after a move, an unfinished setup, or the loss of its folder."""
+    async def ensure(self, ref: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> bool:
+        """Make a recorded worktree usable: after a move, an unfinished setup, or the loss of its folder.
+
+        True if the folder is new, and so holds only what its branch does.
+        """
         if not await self._exclusively(ref, Checkout.attach):
-            return
+            return False
         checkout = await asyncio.to_thread(self.open, ref)
         copied = await asyncio.to_thread(self._copy, ref, checkout, copy)
         if setup:
             await setup(self._workspaces.path(ref))
         await asyncio.to_thread(checkout.note_supplied, copied, set_up=setup is not None)
+        return True
+
+    async def holds_work(self, ref: WorkspaceRef) -> bool:
+        return bool(await self._exclusively(ref, lambda checkout: checkout.why_keep(checkout.worktree.base)))
 
     async def remove_if_clean(self, ref: WorkspaceRef, merged_into: str | None = None) -> str | None:
         """Remove the worktree and its branch if that provably loses nothing; else say why it is kept."""

@@ -1,7 +1,7 @@
 """Diff, undo, worktrees, forks and replay."""
 
 from tests.support.cli import json_lines, wait_until
-from tests.support.model_server import Call
+from tests.support.model_server import Call, Reply
 from tests.threads.team import Hold, append, edge, git, result_of, until, write
 
 
@@ -55,6 +55,33 @@ def test_work_in_a_worktree_reaches_the_checkout_only_on_land(team, repository):
     assert (repository / "new.txt").read_text() == "new\n"
     assert len(git(repository, "worktree", "list").splitlines()) == 1
     assert "already" in team.cortexfs("thread", "land", id, code=2).stderr
+
+
+def test_a_worktree_that_was_lost_gets_its_work_back_before_the_review(team, repository):
+    team.agent("worker", write("new.txt", "new\n"), "done")
+    team.agent("judge", Reply("Down", status=400), Call("Read", {"file_path": "new.txt"}), "[APPROVED]")
+    team.review_loop()
+    id = team.run("--worktree", code=2)["threadId"]
+    (folder,) = team.home.worktrees.glob("*/")
+    git(repository, "worktree", "remove", "--force", folder)
+
+    assert "restored from the thread's last snapshot" in team.cortexfs("thread", "resume", id).stderr
+
+    assert team.heard["judge"][-1].tool_results[0].split() == ["1", "new"]
+    team.cortexfs("thread", "land", id)
+    assert (repository / "new.txt").read_text() == "new\n"
+
+
+def test_a_lost_worktree_keeps_the_commits_on_its_branch_and_names_what_differs(team, repository):
+    team.agent("worker", write("new.txt", "new\n"), "done", "more")
+    id = team.run("--worktree", name="worker")["threadId"]
+    (folder,) = team.home.worktrees.glob("*/")
+    (folder / "app.txt").write_text("mine\n")
+    git(folder, "commit", "-m", "Mine", "app.txt")
+    git(repository, "worktree", "remove", "--force", folder)
+
+    assert "last snapshot: app.txt, new.txt" in team.cortexfs("thread", "add", id, "worker").stderr
+    assert (folder / "app.txt").read_text() == "mine\n"
 
 
 def test_a_fork_restores_artifact_history_and_files_and_pays_only_for_its_own_steps(team, repository):

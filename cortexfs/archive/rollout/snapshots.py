@@ -13,7 +13,7 @@ from cortexfs.home.paths import Home
 from cortexfs.record.secrets import MASK, Secrets, StreamMasker
 from cortexfs.record.tree import Tree
 from cortexfs.threads import events as ev
-from cortexfs.threads.fork import FilesInherited
+from cortexfs.threads.isolation import FilesInherited
 from cortexfs.threads.state import Threads
 from cortexfs.workspaces.store import create_store
 
