@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cortexfs.errors import CortexError
+from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.reports.phrases import spend, usd, verdict
 from cortexfs.reports.threads import ThreadRow, ThreadView, list_threads, thread_status
 from cortexfs.runtime.api.questions import OpenQuestion, open_in
@@ -114,7 +114,8 @@ class Command:
             if waiting := self._questions(topic):
                 return await self._reply(topic, waiting)
             if view.status in ACTIVE:
-                await runtime.reply(topic.thread, text)
+                # No question is on show. A gate may still stand behind a step that was added at it.
+                await runtime.reply(topic.thread, text, decides=False)
                 return f"Passed on to {topic.thread}."
             if view.kind != "default":
                 return f"{view.id} is {_standing(view)}. `!thread add AGENT MESSAGE` gives it one more step."
@@ -183,7 +184,10 @@ class Command:
     async def _require_free(self, thread: str | None = None) -> None:
         """Replies and buttons go to a topic's latest thread, so one that still needs them keeps the topic."""
         if (topic := self._topic) and topic.thread != thread:
-            view = await self._view(topic.thread)
+            try:
+                view = await self._view(topic.thread)
+            except NotFoundError:
+                return  # It was deleted.
             if view.status in ACTIVE:
                 raise CortexError(
                     f"{view.id} is still {view.status} here, so nothing was started. "

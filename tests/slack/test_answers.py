@@ -2,7 +2,7 @@
 
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
-from tests.threads.team import append, edge, write
+from tests.threads.team import Hold, append, edge, write
 
 
 def gate(prompt):
@@ -94,3 +94,20 @@ def test_a_second_thread_does_not_take_the_conversation_from_one_that_waits(team
     slack.expect(topic, "Edited.")
     slack.say("!thread editor Something else", under=topic)
     slack.expect(topic, "Edited again.")
+
+
+def test_a_yes_during_an_added_step_does_not_approve_work_that_is_still_changing(team, slack):
+    team.agent("writer", "A draft.")
+    team.agent("critic", hold := Hold("Rewritten."), "Noted.")
+    team.agent("publisher", "Published.")
+    team.template(["writer", "publisher"], edge("writer", "publisher", gate("Publish?")))
+    team.cortexfs.serve()
+    topic = slack.say("!thread flow Write")
+    slack.expect(topic, "Publish?")
+    slack.say("!thread add critic Rewrite it", under=topic)
+    hold.wait()
+    slack.say("yes", under=topic)
+    slack.expect(topic, "Passed on")
+    hold.released.set()
+    wait_until(lambda: team.heard["publisher"] or str(slack.under(topic)).count("'Approve'") == 2)
+    assert not team.heard["publisher"]

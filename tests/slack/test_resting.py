@@ -52,3 +52,15 @@ def test_the_message_of_a_thread_that_went_on_stops_waiting(team, slack, waiting
     slack.expect(topic, "Edited.")
     assert is_closed(card)
     assert not any("In all" in each["text"] for each in slack.messages)
+
+
+def test_a_deleted_thread_is_told_and_leaves_its_conversation_free(team, slack, waiting):
+    topic, thread, card = waiting
+    team.cortexfs("stop")
+    team.cortexfs("thread", "cancel", thread["id"])
+    team.cortexfs("session", "delete", thread["sessionId"])
+    team.cortexfs.serve()
+    slack.expect(topic, "deleted")
+    assert is_closed(card)
+    slack.say("!thread editor Something else", under=topic)
+    slack.expect(topic, "Edited.")
