@@ -169,7 +169,8 @@ class Engine:
             )
         if not text.strip():
             raise CortexError("The reply is empty.")
-        wait = thread.round.wait
+        # An added step may change the work, so its gate is closed until the thread asks anew.
+        wait = None if thread.addition else thread.round.wait
         if decides and wait and wait.question is not None and thread.round.decision is None:
             tree.commit(ev.PersonDecided(id, read_decision(text)))
         else:

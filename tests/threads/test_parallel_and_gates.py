@@ -5,7 +5,7 @@ import pexpect
 
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
-from tests.threads.team import Hold, append, artifact_in, edge, until, write
+from tests.threads.team import Hold, append, artifact_in, edge, result_of, until, write
 
 PANEL = ["style", "safety", "speed"]
 
@@ -120,6 +120,20 @@ def test_a_waiting_thread_takes_an_added_agent_goes_on_waiting_and_can_be_cancel
     assert team.cortexfs.events("thread", "add", id, "critic", code=4)[-1]["text"] == "criticised"
     team.cortexfs("thread", "cancel", id)
     assert team.status(id)["status"] == "cancelled"
+
+
+def test_a_yes_during_an_added_step_does_not_approve_work_that_nobody_has_seen(team):
+    gated(team)
+    team.agent("critic", hold := Hold("changed it"))
+    id = team.run(code=4)["threadId"]
+    process = team.cortexfs.start("thread", "add", id, "critic", "--format", "json")
+    hold.wait()
+    team.cortexfs("thread", "reply", id, "yes")
+    hold.released.set()
+
+    assert result_of(process)["stopReason"] == "needs_approval"
+    assert team.resume(id, code=4)["stopReason"] == "needs_approval"
+    assert team.heard["publisher"] == []
 
 
 def test_a_terminal_is_asked_for_the_approval(team, workspace):
