@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from cortexfs.backlog.projects import Project, projects
+from cortexfs.config.library import Config
 from cortexfs.home.history import History
 from cortexfs.home.lock import identity
 from cortexfs.home.paths import Home
@@ -25,4 +26,5 @@ def pass_on(home: Home, chosen: Iterable[Project], dispatcher: str) -> None:
         with project.lock():
             project.bind(replace(project.binding(), dispatcher=dispatcher))
         files.append(project.binding_file)
-    History(home).commit_blocking(files, "Change which Home starts the projects' tasks")
+    history = History(home, Config(home).current.secret_in)  # Commits that wait are made too.
+    history.commit_blocking(files, "Change which Home starts the projects' tasks")

@@ -119,11 +119,8 @@ def adopt(home: Home, folder: Path) -> Adoption:
     prepare_home(home)
     move = _Move(open_source(other), home)
     with short_lock(home, "config"):
-        before = Config(home).current
-        # Broken profiles are not touched, and a credential in them would go unnoticed.
-        profiles = [home.root / PROFILES] if before.load_profiles().value else []
-        History(home, before.secret_in).commit_blocking(
-            [home.definitions, home.prompts, *profiles], "Keep the edits that were made by hand"
+        History(home, Config(home).current.secret_in).commit_blocking(
+            [home.definitions, home.prompts, home.root / PROFILES], "Keep the edits that were made by hand"
         )
         definitions = [path_of(kind, name) for kind in KINDS for name in move.source.names(kind)]
         for path in (

@@ -21,7 +21,7 @@ _SYNTAX_ADVICE = {
     "Invalid control character at": "text cannot hold a line break or a tab; write \\n or \\t",
     "Invalid \\escape": "a backslash in text is written twice, \\\\",
 }
-_MAX_DEPTH = 32
+MAX_DEPTH = 32
 _MAX_FINDINGS = 50
 _TOKEN = r'"(?:[^"\\]|\\.)*+"|[{}\[\]]|[^\s{}\[\],:"]+'
 
@@ -75,7 +75,7 @@ class Document:
             data = json.loads(
                 self.text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite
             )
-            _check_depth(data, _MAX_DEPTH)
+            _check_depth(data, MAX_DEPTH)
             msgspec.json.encode(data)
         except json.JSONDecodeError as error:
             message = f"invalid JSON at column {error.colno}: {_syntax_hint(error)}"
@@ -83,7 +83,7 @@ class Document:
         except _RepeatedKeyError as error:
             raise InvalidError(self._repeated(error.args[0])) from None
         except RecursionError:
-            raise InvalidError(Problem("error", self.file, f"nested more than {_MAX_DEPTH} deep")) from None
+            raise InvalidError(Problem("error", self.file, f"nested more than {MAX_DEPTH} deep")) from None
         except ValueError as error:
             raise InvalidError(Problem("error", self.file, f"invalid JSON: {error}")) from None
         if not isinstance(data, dict):

@@ -22,8 +22,4 @@ def _populate(home: Home) -> None:
 def _secret_check(home: Home) -> Callable[[bytes], str | None]:
     from cortexfs.config.library import Config
 
-    library = Config(home).current
-    unusable = (each for each in (library.load_profiles(), library.load_settings()) if each.value is None)
-    unchecked = [content for each in unusable for content in each.files.values()]
-    doubt = "possibly, since a file with errors cannot be checked"
-    return lambda data: doubt if data in unchecked else library.secret_in(data)
+    return Config(home).current.secret_in

@@ -21,11 +21,21 @@ from cortexfs.config.problems import InvalidError, Problem, errors_in, suggestio
 from cortexfs.config.profiles import Profile
 from cortexfs.config.profiles_file import Profiles, load_profiles
 from cortexfs.config.reading import Loaded, Reading
-from cortexfs.config.secrets import VENDOR_KEY_NAMES, named_secrets
+from cortexfs.config.secrets import VENDOR_KEY_NAMES, as_written, named_secrets, written_secrets
 from cortexfs.config.settings import Settings, SlackSettings, WorkspaceSettings
 from cortexfs.config.settings_file import Layered, load_settings, save_permission, workspace_key
 from cortexfs.config.single_file import open_source
-from cortexfs.config.source import KINDS, PROFILES, Kind, Source, is_name, path_of
+from cortexfs.config.source import (
+    KINDS,
+    PROFILES,
+    SETTINGS,
+    Content,
+    Kind,
+    Source,
+    is_name,
+    local_twin,
+    path_of,
+)
 from cortexfs.errors import NotFoundError
 from cortexfs.home.credentials import could_be_prose, parts_of, secrets_in
 from cortexfs.home.paths import Home
@@ -89,14 +99,27 @@ class Library:
         chains = [(profile, *profile.fallback) for profile in profiles.by_name.values()] if profiles else []
         slack = (layered and layered.settings.slack) or SlackSettings()
         keys = {profile.api_key_env for chain in chains for profile in chain if profile.api_key_env}
-        keys |= named_secrets(layered.layers) if layered else set()
+        keys.update(named_secrets(self._written))
         return VENDOR_KEY_NAMES | keys | {slack.bot_token_env, slack.app_token_env}
 
     @cached_property
     def secret_values(self) -> frozenset[str]:
         """Credentials that are written out in the profiles or settings."""
-        files = (self.load_profiles().value, self.load_settings().value)
-        return frozenset(secret for file in files if file for secret in file.secrets)
+        return frozenset(value for _, value in written_secrets(self._written))
+
+    @cached_property
+    def _written(self) -> list[object]:
+        """A credential is one also where it has no effect: overlaid, commented out or in a broken file."""
+        files = (self.source.read(file) for path in (PROFILES, SETTINGS) for file in (path, local_twin(path)))
+        settings = self.load_settings()
+        last_good = settings.value.layers if settings.value and settings.stale else None
+        return [*(as_written(file) for file in files if isinstance(file, bytes)), self._resources, last_good]
+
+    @cached_property
+    def _broken_files(self) -> list[Content]:
+        errors = errors_in(problems_of([self.load_profiles(), self.load_settings()]))
+        files = self.load_profiles().files | self.load_settings().files
+        return [content for error in errors if (content := files.get(error.file))]
 
     @cached_property
     def _secret_origins(self) -> dict[bytes, str]:
@@ -110,7 +133,8 @@ class Library:
 
     def secret_in(self, data: bytes) -> str | None:
         """Which secret keeps this out of a commit, if any, in words that do not give it away."""
-        return next((origin for secret, origin in self._secret_origins.items() if secret in data), None)
+        doubt = "possibly, since a file with errors cannot be checked" if data in self._broken_files else None
+        return next((origin for secret, origin in self._secret_origins.items() if secret in data), doubt)
 
     def has(self, kind: Kind, name: str) -> bool:
         return is_name(name) and self.source.read(path_of(kind, name)) is not None

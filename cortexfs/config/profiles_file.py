@@ -11,7 +11,7 @@ from cortexfs.config.layers import flatten, report
 from cortexfs.config.problems import FieldPath, suggestion
 from cortexfs.config.profiles import ApiName, BackendName, Price, Profile
 from cortexfs.config.reading import Reading
-from cortexfs.config.secrets import is_variable_name, warn_of_secrets, written_secrets
+from cortexfs.config.secrets import is_variable_name, warn_of_secrets
 from cortexfs.config.source import PROFILES
 from cortexfs.home.model import Model
 
@@ -54,7 +54,6 @@ class ProfilesFile(Model, frozen=True):
 class Profiles(msgspec.Struct, frozen=True):
     default: str | None
     by_name: dict[str, Profile]
-    secrets: set[str]
 
 
 def load_profiles(reading: Reading) -> Profiles:
@@ -73,7 +72,7 @@ def load_profiles(reading: Reading) -> Profiles:
         for name, entry in file.profiles.items()
     }
     only = next(iter(profiles)) if len(profiles) == 1 else None
-    return Profiles(file.default_profile or only, profiles, {value for _, value in written_secrets(data)})
+    return Profiles(file.default_profile or only, profiles)
 
 
 def _profile(name: str, entry: Entry) -> Profile:

@@ -13,7 +13,7 @@ from cortexfs.config.layers import Json, flatten, nest, report
 from cortexfs.config.permissions import rule_mistakes
 from cortexfs.config.problems import FieldPath, InvalidError, Problem, field_name, suggestion
 from cortexfs.config.reading import Reading
-from cortexfs.config.secrets import is_variable_name, warn_of_secrets, written_secrets
+from cortexfs.config.secrets import is_variable_name, warn_of_secrets
 from cortexfs.config.settings import FileProgram, Settings
 from cortexfs.config.source import SETTINGS, Source, save
 from cortexfs.config.tool_names import unknown_tools
@@ -44,10 +44,6 @@ class Layered(msgspec.Struct, frozen=True):
     settings: Settings
     layers: dict[str, Json]
     """What each origin sets, lowest first. An origin is a file's path, `env:NAME` or `experiment`."""
-
-    @property
-    def secrets(self) -> set[str]:
-        return {value for layer in self.layers.values() for _, value in written_secrets(layer)}
 
 
 def load_settings(reading: Reading, environment: Mapping[str, str], resources: Json | None = None) -> Layered:

@@ -33,12 +33,12 @@ def is_secret(name: str, value: str) -> bool:
     if value.startswith("~/") or (value.startswith("/") and os.path.exists(value)):
         return False
     is_label = re.search(_LABEL_NAME, name) and could_be_prose(value)
-    return not (is_label or ("/" in value and _is_words(value)))
+    return not (is_label or ("/" in value and is_words(value)))
 
 
 def could_be_prose(value: str) -> bool:
     """Whether a text may well hold this value by chance, as when a test password is the project's name."""
-    return len(value) < MIN_PHRASE_LENGTH and _is_words(value)
+    return len(value) < MIN_PHRASE_LENGTH and is_words(value)
 
 
 def secrets_in(environment: Mapping[str, str], named: Container[str]) -> dict[str, str]:
@@ -56,7 +56,7 @@ def parts_of(value: str) -> list[str]:
     return re.findall(_KEY_LINE, value)
 
 
-def _is_words(value: str) -> bool:
+def is_words(value: str) -> bool:
     """Like `billing-service-v2` or `keys/deploy.pem`, and unlike anything generated."""
     pieces = re.split(r"[-_./:]", value)
     long = [piece for piece in pieces if len(piece) > 4 or (len(piece) == 4 and piece.isalpha())]

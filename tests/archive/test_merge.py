@@ -305,3 +305,46 @@ def test_homes_that_were_copied_without_their_empty_folders_are_joined(laptop, m
     else:
         source("data", "move", laptop.home.root)
     assert "Write a note" in git(laptop.home.root, "log", "--", "context/note.md")
+
+
+WRITTEN_KEY = "sk-Zq81xPw7Lm3Vt9Rb2Nc5Hd4"
+
+
+def settings_with_key(slip):
+    return (
+        '{"mcpServers": {"a": {"command": "serve", "env": {"A_TOKEN": "' + WRITTEN_KEY + '"}}}' + slip + "}"
+    )
+
+
+@pytest.mark.parametrize("slip", ["", ","])
+def test_a_key_that_only_the_source_knows_is_not_merged(laptop, machine, slip):
+    other = machine("other")
+    other.write("config/settings.json", settings_with_key(slip))
+    other.write("prompts/directives/leak.md", WRITTEN_KEY)
+    actions = {
+        each["path"]: each["action"] for each in laptop.json("data", "merge", other.home.root)["changes"]
+    }
+    assert actions["config/settings.json"] == actions["prompts/directives/leak.md"] == "skipped"
+    assert WRITTEN_KEY not in git(laptop.home.root, "log", "-p", "--all")
+
+
+@pytest.mark.parametrize("slip", ["", ","])
+def test_a_key_that_moves_and_is_accepted_stays_out_of_git(laptop, machine, slip):
+    other = machine("other")
+    other.write("config/settings.json", settings_with_key(slip))
+    laptop.write("config/settings.json", {"dailyBudgetUsd": 5})
+    other("data", "move", laptop.home.root)
+    laptop("data", "accept", "config/settings.json")
+    assert WRITTEN_KEY in laptop.read("config/settings.json")
+    assert WRITTEN_KEY not in git(laptop.home.root, "log", "-p", "--all")
+
+
+@pytest.mark.parametrize("slip", ["", ","])
+def test_accepting_never_replaces_a_file_that_git_cannot_keep(laptop, machine, slip):
+    other = machine("other")
+    other.write("config/settings.json", {"controlProfile": "full_access"})
+    laptop.write("config/settings.json", settings_with_key(slip))
+    laptop("data", "merge", other.home.root)
+    assert "nothing was replaced" in laptop("data", "accept", "config/settings.json", code=2).stderr
+    assert WRITTEN_KEY in laptop.read("config/settings.json")
+    assert WRITTEN_KEY not in git(laptop.home.root, "log", "-p", "--all")

@@ -238,3 +238,46 @@ def test_an_option_with_such_a_name_is_no_credential(files):
     options = {"eos_token": "<|end_of_text|>", "prompt_cache_key": "nightly-review-of-the-backlog"}
     files.write(PROFILES, {"profiles": {"a": {"extraOption": options, "apiKeyEnv": "my_gateway_key"}}})
     assert files.library.warnings() == []
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "--space-key=engineering-handbook-2024",
+        "--credentials=service-account-2024.json",
+        "SSH_KEY=/in/the/container/.ssh/id_ed25519",
+        "SECRET_KEY=test-secret-key-for-ci-1",
+        "--ssh-key=${HOME}/.ssh/id",
+    ],
+)
+def test_a_label_or_a_file_after_such_a_flag_is_no_credential(files, argument):
+    files.write(SETTINGS, {"mcpServers": {"a": {"command": "serve", "args": [argument]}}})
+    assert (files.library.warnings(), files.library.secret_values) == ([], set())
+    assert "HOME" not in files.library.secret_names
+
+
+def test_a_long_variable_name_in_mixed_case_is_no_key(files):
+    files.write(PROFILES, {"profiles": {"a": LOCAL | {"apiKeyEnv": "AzureOpenAIProductionApiKey"}}})
+    assert files.library.profile().api_key_env == "AzureOpenAIProductionApiKey"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        '"extraEnv": {"A_TOKEN": "KEY"}',
+        '"extraEnv": {"//B_TOKEN": "KEY"}',
+        '"extraEnv": {"B_TOKEN": "KEY",}',
+        '"command": ["serve", "--api-key", "KEY" "--quiet"]',
+        '"extraEnv": {"B_TOKEN": "KEY"}, "modle": "m"',
+        '"apiKeyEnv": "KEY"',
+    ],
+)
+def test_a_credential_is_known_also_where_it_has_no_effect(files, entry):
+    files.write(PROFILES, '{"profiles": {"a": {' + entry.replace("KEY", PASTED) + "}}}")
+    files.write("config/profiles.local.json", {"profiles": {"a": {"extraEnv": {"A_TOKEN": "other"}}}})
+    assert files.library.secret_values == {PASTED}
+
+
+def test_broken_profiles_still_name_their_key_variable(files):
+    files.write(PROFILES, '{"profiles": {"a": {"apiKeyEnv": "GATEWAY",}}}')
+    assert "GATEWAY" in files.library.secret_names

@@ -5,7 +5,8 @@ from pathlib import Path
 from cortexfs.archive import copying
 from cortexfs.archive.merging.decisions import INCOMING
 from cortexfs.archive.merging.histories import MERGED
-from cortexfs.config.library import Config
+from cortexfs.config.library import Library
+from cortexfs.config.source import Source
 from cortexfs.errors import ConflictError, NotFoundError
 from cortexfs.home.history import History
 from cortexfs.home.model import Shape
@@ -26,7 +27,19 @@ def accept(home: Home, paths: list[str]) -> list[Offer]:
     """Each path names a live file or one incoming version of it. What is replaced stays in Git's history."""
     waiting = offers(home)
     chosen = list(dict.fromkeys(_choose(home, waiting, path) for path in paths))
-    history = History(home, Config(home).current.secret_in)
+    before = Library(Source(home))
+    after = Library(Source(home, {offer.path: before.source.read(offer.incoming) for offer in chosen}))
+
+    def secret_in(data: bytes) -> str | None:
+        return before.secret_in(data) or after.secret_in(data)
+
+    for live in (home.root / offer.path for offer in chosen):
+        if live.is_file() and (secret := secret_in(live.read_bytes())):
+            raise ConflictError(
+                f"{live} holds a secret ({secret}), so Git cannot keep it and nothing was replaced. "
+                "Move it away, and accept again."
+            )
+    history = History(home, secret_in)
     files = [Path(name) for offer in chosen for name in (offer.path, offer.incoming)]
     if not history.commit_blocking(files, "Save files before they are replaced"):
         raise ConflictError("The present versions could not be committed to Git, so nothing was replaced.")

@@ -18,7 +18,8 @@ from cortexfs.archive.merging.unpacking import unpacked
 from cortexfs.archive.merging.untracked import Copy, UntrackedMerge
 from cortexfs.archive.owning import owning
 from cortexfs.backlog.projects import Project, projects
-from cortexfs.config.library import Config
+from cortexfs.config.library import Library
+from cortexfs.config.source import Source
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.create import check_format
 from cortexfs.home.history import History, restore_refs
@@ -51,7 +52,11 @@ def merge_homes(
     source: Home, target: Home, *, dry_run: bool = False, moving: Leftovers | None = None
 ) -> tuple[list[Change], int]:
     """The changes, and the count of new commits. The caller owns the target, unless it only previews."""
-    secret_in = Config(target).current.secret_in
+    ours, theirs = (Library(Source(home)) for home in (target, source))
+
+    def secret_in(data: bytes) -> str | None:
+        return ours.secret_in(data) or theirs.secret_in(data)
+
     restore_refs(target)
     if not dry_run:
         History(target, secret_in).commit_blocking([], "")  # Commits that wait go first.

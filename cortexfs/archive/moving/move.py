@@ -16,6 +16,7 @@ from cortexfs.archive.moving.links import moved_link, refuse_links_into
 from cortexfs.archive.moving.remains import Remains, attach_worktrees, unverified
 from cortexfs.archive.owning import owning
 from cortexfs.archive.verify import verify_tree
+from cortexfs.config.library import Config
 from cortexfs.errors import CortexError, DamageError
 from cortexfs.home.create import check_format, ignore
 from cortexfs.home.files import make_folder, replace_file
@@ -181,7 +182,8 @@ def _unite_ignored(home: Home, target: Home) -> None:
     """Before any file arrives: what the user kept out of Git there stays out of it here."""
     theirs, ours = (each.root / ".gitignore" for each in (home, target))
     if theirs.is_file() and ignore(target, theirs.read_bytes().splitlines()):
-        History(target).commit_blocking([ours], "Ignore what the other Home ignored")
+        history = History(target, Config(target).current.secret_in)
+        history.commit_blocking([ours], "Ignore what the other Home ignored")
 
 
 def _unite(source: Path, target: Path) -> None:
