@@ -1,4 +1,4 @@
-"""Secrets in what Git has kept, which may be older than our knowing of them."""
+"""Secrets in tasks and in what Git has kept, which may be older than our knowing of them."""
 
 import re
 
@@ -15,9 +15,10 @@ def masked_patch(patch: str, secrets: Secrets) -> str:
     return _HUNK_HEADING.sub(lambda heading: _masked_end(heading[0], secrets), secrets.mask(patch))
 
 
-def masked_message(message: str, secrets: Secrets) -> str:
-    """It quotes titles, which end in an ellipsis where they are cut short."""
-    return "…".join(_masked_end(piece, secrets) for piece in secrets.mask(message).split("…"))
+def masked_text(text: str, secrets: Secrets) -> str:
+    """It may quote titles and notes, which end in an ellipsis where they are cut short."""
+    *cut, last = secrets.mask(text).split("…")
+    return "…".join([*(_masked_end(piece, secrets) for piece in cut), last])
 
 
 def _masked_end(text: str, secrets: Secrets) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from cortexfs.backlog.board import Board
-from cortexfs.backlog.masking import masked_message, masked_patch
+from cortexfs.backlog.masking import masked_patch, masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
 from cortexfs.backlog.stranded import advice, is_stranded, stand_in, stranded
@@ -17,6 +17,8 @@ from cortexfs.threads.task_folder import manager_folder
 
 MAX_CHECKPOINTS = 200
 MAX_NESTING = 50
+_PROSE = ("text", "why", "done-when", "plan", "blocked-by", "completed-note", "reason", "result", "outcome")
+"""Ids and names are never masked: a test password may be the project's name, which commands need."""
 
 TaskView = dict[str, Any]
 """Every key of `TASKS.yaml` that we know, and `project`, `state`, `reason`, `verdict` and `threadId`."""
@@ -40,6 +42,10 @@ def view(board: Board, task: Task) -> TaskView:
         "verdict": delivery.verdict if delivery else None,
         "threadId": board.work_on(task.id).thread,
     }
+
+
+def masked(task: TaskView, secrets: Secrets) -> TaskView:
+    return task | {key: masked_text(task[key], secrets) for key in _PROSE if task.get(key)}
 
 
 def listing(project: Project, *, finished: bool) -> list[TaskView]:
@@ -77,11 +83,12 @@ def details(project: Project, board: Board, id: str) -> TaskView:
     }
 
 
-def nested(board: Board, id: str, above: frozenset[str] = frozenset()) -> TaskView:
+def nested(board: Board, id: str, secrets: Secrets, above: frozenset[str] = frozenset()) -> TaskView:
     """A tree made deeper by hand than `MAX_NESTING` is cut off there."""
     above |= {id}
     below = [child.id for child in board.children(id) if child.id not in above and len(above) < MAX_NESTING]
-    return view(board, board[id]) | {"children": [nested(board, child, above) for child in below]}
+    children = [nested(board, child, secrets, above) for child in below]
+    return masked(view(board, board[id]), secrets) | {"children": children}
 
 
 def roots(board: Board, *, finished: bool) -> list[str]:
@@ -98,6 +105,6 @@ def checkpoints(project: Project, id: str, secrets: Secrets) -> list[Checkpoint]
     fields = [field.strip("\n") for field in log.decode(errors="replace").split("\0")[1:]]
     commits = (fields[start : start + 4] for start in range(0, len(fields) - 3, 4))
     return [
-        Checkpoint(commit, at, masked_message(message, secrets), masked_patch(diff, secrets))
+        Checkpoint(commit, at, masked_text(message, secrets), masked_patch(diff, secrets))
         for commit, at, message, diff in commits
     ]

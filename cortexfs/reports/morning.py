@@ -4,10 +4,12 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.findings import Noted, findings
+from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import State, faults, standing
 from cortexfs.backlog.records import Work
@@ -19,6 +21,7 @@ from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
 from cortexfs.record.kept import KeptValues
+from cortexfs.record.secrets import Secrets
 from cortexfs.reports.lookup import find
 from cortexfs.reports.standing import Presence
 from cortexfs.reports.stats import spent_in, spent_since
@@ -64,12 +67,12 @@ class Report(Shape, frozen=True):
     """Of the whole Home in the period, tasks or not."""
 
 
-def make_report(desk: Desk, since: datetime) -> Report:
-    projects = [_project(desk, project, since) for project in desk.projects()]
+def make_report(desk: Desk, since: datetime, secrets: Secrets) -> Report:
+    projects = [_project(desk, project, since, secrets) for project in desk.projects()]
     return Report(since, projects, spent_since(desk.home, since).accounting())
 
 
-def _project(desk: Desk, project: Project, since: datetime) -> ProjectReport:
+def _project(desk: Desk, project: Project, since: datetime, secrets: Secrets) -> ProjectReport:
     try:
         board = project.read()
     except CortexError as error:
@@ -81,7 +84,7 @@ def _project(desk: Desk, project: Project, since: datetime) -> ProjectReport:
     except CortexError as error:
         files = []
         problems.append(str(error))
-    shown = [_task(desk, board, task, since) for task in board if _is_news(board, task, since)]
+    shown = [_task(desk, board, task, since, secrets) for task in board if _is_news(board, task, since)]
     queued = sum(task.live for task in board) - sum(board[task.id].live for task in shown)
     commands = list(_commands(project.name, shown, landable=bool(files)))
     if read_owner(desk.home) is None and any(
@@ -98,7 +101,7 @@ def _is_news(board: Board, task: Task, since: datetime) -> bool:
     return state in ("blocked", "unapproved", "claimed", "delivered")
 
 
-def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
+def _task(desk: Desk, board: Board, task: Task, since: datetime, secrets: Secrets) -> TaskReport:
     work = board.work_on(task.id)
     state, reason = standing(board, task)
     note = task.completed_note or "" if state == "done" else reason
@@ -107,17 +110,18 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
     question = view.wait.question if state == "claimed" and view and view.gate and view.wait else None
     branch = work.worktree.worktree.branch if work.worktree and work.worktree.worktree else None
     cost = known_cost(spent_in(desk.home, work.sessions))
+    mask = partial(masked_text, secrets=secrets)
     return TaskReport(
         task.id,
-        task.title,
+        mask(task.title),
         state,
-        " ".join(filter(None, [question or note, *errors])),
+        mask(" ".join(filter(None, [question or note, *errors]))),
         work.thread,
         None if work.merged else branch,
         cost,
-        found.denials,
-        found.rules,
-        found.assumptions,
+        [*map(mask, found.denials)],
+        [*map(mask, found.rules)],
+        [*map(mask, found.assumptions)],
         question is not None,
         view.warnings if view else [],
     )

@@ -270,3 +270,17 @@ def test_a_text_that_loses_its_first_mark_or_ends_at_a_comma_does_not_start(task
     )
     assert list(tasks.states().values()) == ["blocked", "blocked", "ready", "ready", "ready"]
     assert "YAML reads `then out` as a key" in tasks("lint").stdout
+
+
+def test_a_secret_that_became_known_later_is_masked_wherever_a_task_is_shown(tasks, monkeypatch):
+    key = "postgres-Zq81xPw7Lm3Vt9Rb2Nc5Hd4"
+    done, cut = tasks.add(f"Rotate {key}"), tasks.add(f"{'x' * 50} {key}", "--why", "Upgrade postgres")
+    tasks("complete", done, "--note", f"It was {key}")
+    tasks("block", cut, "--reason", f"Refused: {key}")
+    monkeypatch.setenv("DB_PASSWORD", key)
+    for command in (f"task show {done}", "task list --all", "task tree --all", f"task pause {cut}", "report"):
+        for form in ("text", "json"):
+            assert "Zq81" not in tasks.command(*command.split(), "--format", form).output, command
+    assert tasks.json("show", done)["text"] == "Rotate [masked secret]"
+    assert tasks.json("show", cut)["why"] == "Upgrade postgres"
+    assert key in tasks.file.read_text()

@@ -16,7 +16,7 @@ from cortexfs.backlog.masking import masked_patch
 from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import faults, ready
 from cortexfs.backlog.stranded import advice, stranded
-from cortexfs.backlog.views import TaskView, view
+from cortexfs.backlog.views import TaskView, masked, view
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
@@ -170,9 +170,8 @@ async def run_tasks(runtime: "Runtime", request: Dispatch) -> Dispatched:
             await desk.change(project, partial(_bind_if_ready, desk, project, absolute(request.workspace)))
     worked, holds = await runtime.dispatch.drain(request.project)
     boards = {name: await desk.current(desk.project(name)) for name in {name for name, _ in worked}}
-    return Dispatched(
-        [view(boards[name], boards[name][id]) for name, id in worked if id in boards[name].tasks], holds
-    )
+    tasks = (view(boards[name], boards[name][id]) for name, id in worked if id in boards[name].tasks)
+    return Dispatched([masked(task, runtime.store.secrets) for task in tasks], holds)
 
 
 def _bind_if_ready(desk: Desk, project: Project, folder: Path, board: Board) -> None:
@@ -183,4 +182,5 @@ def _bind_if_ready(desk: Desk, project: Project, folder: Path, board: Board) -> 
 @direct("GET", "/v1/report")
 def report(home: Home, request: Period) -> Report:
     """Outcomes, branches, denials, assumptions and spend, with the commands to type next."""
-    return make_report(Desk.open(home), datetime.now(UTC) - timedelta(hours=request.hours))
+    desk = Desk.open(home)
+    return make_report(desk, datetime.now(UTC) - timedelta(hours=request.hours), known_secrets(desk.config))

@@ -7,6 +7,7 @@ from cortexfs.backlog import authority, lifecycle, messages, planning, views
 from cortexfs.backlog.authority import Caller
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
+from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.task import Priority
 from cortexfs.backlog.views import Checkpoint, TaskView
@@ -95,29 +96,34 @@ class Tree(Shape, frozen=True):
 @direct("GET", "/v1/tasks")
 def list_tasks(home: Home, request: Selection) -> list[TaskView]:
     """Unfinished tasks, the last added first. With `all`, finished and archived ones too."""
-    projects = Desk.open(home).projects(request.project)
-    return [row for project in projects for row in views.listing(project, finished=request.all)]
+    desk = Desk.open(home)
+    projects, secrets = desk.projects(request.project), known_secrets(desk.config)
+    rows = (row for project in projects for row in views.listing(project, finished=request.all))
+    return [views.masked(row, secrets) for row in rows]
 
 
 @direct("GET", "/v1/task-trees")
 def task_trees(home: Home, request: Subtree) -> list[Tree]:
     """Each project's unfinished task trees, or the tree under one task."""
     desk, trees = Desk.open(home), []
+    secrets = known_secrets(desk.config)
     for project in (
         [desk.locate(request.task, request.project)] if request.task else desk.projects(request.project)
     ):
         board = project.read()
         roots = [request.task] if request.task else views.roots(board, finished=request.all)
-        nested = [views.nested(board, id) for id in roots]
-        trees.append(Tree(project.name, nested, list(messages.outline(board, roots))))
+        nested = [views.nested(board, id, secrets) for id in roots]
+        lines = [masked_text(line, secrets) for line in messages.outline(board, roots)]
+        trees.append(Tree(project.name, nested, lines))
     return trees
 
 
 @direct("GET", "/v1/tasks/{id}")
 def show_task(home: Home, request: ByTask) -> TaskView:
     """One task, with its result and where its work is."""
-    project = Desk.open(home).locate(request.id, request.project)
-    return views.details(project, project.read(), request.id)
+    desk = Desk.open(home)
+    project = desk.locate(request.id, request.project)
+    return _shown(desk, views.details(project, project.read(), request.id))
 
 
 @direct("GET", "/v1/tasks/{id}/checkpoints")
@@ -150,7 +156,7 @@ async def add_task(home: Home, request: NewTask) -> TaskView:
             desk.bind(project, board, workspace)
         return views.view(board, task)
 
-    return await desk.change(project, add)
+    return _shown(desk, await desk.change(project, add))
 
 
 @direct("POST", "/v1/tasks/{id}/subtasks")
@@ -165,7 +171,7 @@ async def decompose_task(home: Home, request: Decomposition) -> list[TaskView]:
         added = planning.add_children(
             board, request.id, request.subtasks, desk.config.current.settings.backlog
         )
-        return [views.view(board, task) for task in added]
+        return [_shown(desk, views.view(board, task)) for task in added]
 
     return await desk.change(desk.locate(request.id, request.project), add)
 
@@ -226,7 +232,7 @@ async def judge_task(home: Home, request: Judgement) -> TaskView:
         outcome = lifecycle.judge(board, request.id, request.verdict, request.note, desk.code(project))
         return views.view(board, board[request.id]) | {"outcome": outcome}
 
-    return await desk.change(project, judge)
+    return _shown(desk, await desk.change(project, judge))
 
 
 async def _change(desk: Desk, request: ByTask | Edit, edit: Callable[[Board, Project], None]) -> TaskView:
@@ -237,4 +243,8 @@ async def _change(desk: Desk, request: ByTask | Edit, edit: Callable[[Board, Pro
         return board
 
     board = await desk.change(project, apply)
-    return views.view(board, board[request.id])
+    return _shown(desk, views.view(board, board[request.id]))
+
+
+def _shown(desk: Desk, task: TaskView) -> TaskView:
+    return views.masked(task, known_secrets(desk.config))
