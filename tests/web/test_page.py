@@ -1,6 +1,7 @@
 """The web page, driven in Chromium against a real server."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -429,3 +430,12 @@ def test_a_refused_answer_stays_in_view_when_its_question_goes(
     expect(page.get_by_text("Nothing is waiting for you.")).to_be_visible()
     expect(page.get_by_role("alert")).to_contain_text("nothing was decided")
     expect(page.get_by_role("alert")).to_contain_text("mind the docs")
+
+
+def test_an_imported_run_is_not_shown_as_free(page, cortexfs, server, model_server, workspace, tmp_path):
+    model_server.respond("Done.")
+    session = finish(server, start(server, workspace, "main"))["sessionId"]
+    cortexfs("export", session, "--format", "rollout", "--output", tmp_path / "run.zip")
+    imported = cortexfs.json("import", tmp_path / "run.zip")["sessionId"]
+    page.goto(f"/#/sessions/{imported}")
+    expect(page.locator(".tree a").last).to_contain_text(re.compile(r"\$0\.\d{4} historical"))

@@ -11,20 +11,25 @@ export const spending = ({ calls, attempts, unknownCalls, tokens, usd: money }) 
     Billed: cost(money.total, money.billed),
     "Of unknown cost": unknownCalls > 0 && count(unknownCalls, "call"),
     "On a subscription": money.subscriptionEquivalent > 0 && usd(money.subscriptionEquivalent),
+    "Before an import": money.historical > 0 && usd(money.historical),
     Calls: attempts > calls ? `${calls} (${attempts} attempts)` : calls,
     "Input tokens": tokens.input.toLocaleString(),
     "From the cache": tokens.cacheRead.toLocaleString(),
     "Output tokens": tokens.output.toLocaleString(),
   });
 
-/** The cost of one agent, model, step or session. */
-export const shareCost = ({ accounting, knownUsd }) => cost(accounting.unknownCalls ? null : knownUsd, knownUsd);
+/** The cost of one agent, model, step or session. What was imported is no spend here, but it was not free. */
+export function shareCost({ accounting, knownUsd }) {
+  const own = cost(accounting.unknownCalls ? null : knownUsd, knownUsd);
+  if (!(accounting.usd.historical > 0)) return own;
+  return `${accounting.calls ? `${own} + ` : ""}${usd(accounting.usd.historical)} historical`;
+}
 
 const shares = (title, name, rows) =>
   table(
     [
       [title, name, "text"],
-      ["Calls", (row) => row.accounting.calls, "number"],
+      ["Calls", ({ accounting }) => accounting.calls || (accounting.usd.historical > 0 ? "" : 0), "number"],
       ["Cost", shareCost, "number"],
     ],
     rows,
