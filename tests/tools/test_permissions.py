@@ -208,3 +208,10 @@ async def test_a_denied_name_covers_a_folder_at_any_depth(bench):
     bench.configure(permissions=[{"tool": "Read", "pattern": "secrets", "action": "deny"}])
     assert "Permission denied" in await bench.fails("Read", file_path="lib/secrets/key")
     assert await bench.ok("Grep", pattern="text") == "lib/secrets.md:1:text"
+
+
+@pytest.mark.parametrize("pattern", ["docs/*", "docs/**", "./docs"])
+async def test_a_denied_path_says_nothing_about_a_deeper_folder_of_that_name(bench, pattern):
+    bench.configure(permissions=[{"tool": "Write", "pattern": pattern, "action": "deny"}])
+    await bench.ok("Write", file_path="src/docs/a.py", content="")
+    assert "Permission denied" in await bench.fails("Write", file_path="docs/a.md", content="")

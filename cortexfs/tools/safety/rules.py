@@ -40,13 +40,14 @@ def ruling(
     relevant = [rule for rule in rules if any(matches(rule.tool.lower(), name) for name in names)]
     if not relevant:
         return None
-    broad = _broad_readings(access, workspace)
-    objections = [
-        rule
-        for rule in relevant
-        if rule.action != "allow"
-        and any(matches(p, text) for p in _broad_patterns(rule, access, workspace) for text in broad)
-    ]
+    broad, folders = _broad_readings(access, workspace), _folder_names(access, workspace)
+
+    def objects(rule: PermissionRule) -> bool:
+        # Only a bare name is looked for at any depth: `docs/*` says nothing about `src/docs`.
+        texts = broad if "/" in rule.pattern.rstrip("/") else [*broad, *folders]
+        return any(matches(p, text) for p in _broad_patterns(rule, access, workspace) for text in texts)
+
+    objections = [rule for rule in relevant if rule.action != "allow" and objects(rule)]
     if denial := next((rule for rule in objections if rule.action == "deny"), None):
         return denial
     grants = [rule for rule in relevant if rule.action == "allow"]
@@ -133,10 +134,14 @@ def _broad_readings(access: Access, workspace: str | None) -> list[str]:
     if access.kind == "command":
         return possible_commands(access.target)
     readings = _strict_readings(access, workspace)
-    if access.kind not in ("read", "write"):
-        return readings
-    is_inside = len(readings) > 1
-    return [*readings, *(readings[1].split("/") if is_inside else [os.path.basename(access.target)])]
+    return [*readings, os.path.basename(access.target)] if access.kind in ("read", "write") else readings
+
+
+def _folder_names(access: Access, workspace: str | None) -> list[str]:
+    """Those between the workspace and a path inside it."""
+    if access.kind in ("read", "write") and workspace and access.target.startswith(f"{workspace}/"):
+        return access.target.removeprefix(f"{workspace}/").split("/")[:-1]
+    return []
 
 
 def _specificity(rule: PermissionRule) -> tuple[int, int, bool]:
