@@ -252,7 +252,19 @@ def test_a_pattern_that_would_match_every_reply_or_none_is_refused(files, patter
 
 
 @pytest.mark.parametrize(
-    "pattern", [r"\bFAIL\b", r"\[DONE\]", "^[YN]$", "[Yy]es", "[A-Z]", "[A-Za-z]", "[ACGT]{9}", "/src/"]
+    "pattern",
+    [
+        r"\bFAIL\b",
+        r"\[DONE\]",
+        "^[YN]$",
+        "[Yy]es",
+        "[A-Z]",
+        "[A-Za-z]",
+        "[ACGT]{9}",
+        "/src/",
+        r"/\.github/",
+        "ok|[Yy]",
+    ],
 )
 def test_ordinary_patterns_pass(files, pattern):
     files.template("t", **graph(edge("coder", "reviewer", {"type": "output_contains", "pattern": pattern})))

@@ -77,9 +77,10 @@ def _pattern_mistake(pattern: str) -> str | None:
         return r"JSON reads \b as a backspace; for a word boundary, write \\b"
     for choice in pattern.removeprefix("(?i)").split("|"):
         word = re.fullmatch(rf"(\^?)\[({_WORD})\]\$?", choice)
-        if word and (len(word[2]) > 3 or not word[1]):
+        is_one_letter = word and len(set(word[2].lower())) == 1
+        if word and (len(word[2]) > 3 or not word[1]) and not is_one_letter:
             return _letters_of(word[2])
-    if re.fullmatch(r"/.+/(g?i[gms]*|gm?|m)|/[\\^].+/", pattern):
+    if re.fullmatch(r"/.+/(g?i[gms]*|gm?|m)|/(\^|\\[^.]).+/", pattern):
         return 'leave out the slashes; "(?i)" at its start ignores case'
     flaw = patterns.flaw(pattern)
     return flaw and f"not a usable regular expression: {flaw}"
