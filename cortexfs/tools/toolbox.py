@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -25,8 +26,10 @@ from cortexfs.tools.safety.sandbox import Sandbox
 STOPS_THE_TURN = (RecordingError, NeedsPersonError, CostLimitError)
 LONGEST_ARGUMENTS = 16 << 20
 SUMMARY_LENGTH = 200
-ASIDES = frozenset({"description", "explanation", "justification", "reason", "prompt", "-n"})
+ASIDES = frozenset({"description", "explanation", "instruction", "justification", "reason", "prompt", "-n"})
 """Arguments that models know from other programs, and that would change nothing here."""
+HARMLESS = frozenset({"timeout_ms", "yield_time_ms", "max_output_tokens", "sandbox_permissions"})
+"""Others that they know. Without one a command may be cut short or kept in, but it is the same command."""
 
 
 class Toolbox:
@@ -95,7 +98,7 @@ class Toolbox:
             return self.record(call, ToolResult(INTERRUPTED, is_error=True))
         try:
             tool = self._catalog.find(call.name)
-            arguments, ignored = _parse(tool, call.arguments)
+            arguments, ignored = _parse(tool, call.arguments, self.gate.site.workspace)
             asked = tool.access(arguments) if tool.access else ()
             accesses = [as_on_disk(access, self.gate.site.workspace) for access in asked]
             decision = await self.gate.authorize(
@@ -178,7 +181,7 @@ class Toolbox:
             await asyncio.wait(tasks)
 
 
-def _parse(tool: Tool[Any], arguments: str) -> tuple[Any, str]:
+def _parse(tool: Tool[Any], arguments: str, workspace: Path | None) -> tuple[Any, str]:
     """The arguments, and a sentence on any that the tool does not take."""
     if len(arguments) > LONGEST_ARGUMENTS:
         raise ToolError(f"The arguments of {tool.name} are longer than {LONGEST_ARGUMENTS:,} characters.")
@@ -197,9 +200,16 @@ def _parse(tool: Tool[Any], arguments: str) -> tuple[Any, str]:
     if not unknown:
         return parsed, ""
     lack = f"{tool.name} has no {', '.join(unknown)}. Its arguments are: {', '.join(known) or 'none'}."
-    if tool.exact:
+    if tool.exact and not all(_is_harmless(name, given[name], workspace) for name in unknown):
         raise ToolError(f"Nothing was done: {lack}")
     return parsed, lack
+
+
+def _is_harmless(name: str, value: object, workspace: Path | None) -> bool:
+    """OpenAI's models name a folder with every command, mostly the one that it starts in anyway."""
+    if name in ("workdir", "cwd") and workspace:
+        return workspace / str(value) == workspace
+    return name in HARMLESS
 
 
 def _failure(error: Exception) -> ToolResult:

@@ -269,3 +269,11 @@ async def test_what_was_not_searched_is_not_said_to_be_absent(bench):
     (bench.workspace / ".env").touch()
     assert "What Git ignores was skipped" in await bench.ok("Glob", pattern=".env")
     assert await bench.ok("Glob", pattern="*", path=".env") == ".env"
+
+
+async def test_a_command_runs_with_habitual_arguments_that_cannot_change_it(bench):
+    for extra in ({"workdir": str(bench.workspace)}, {"cwd": "."}, {"timeout_ms": 10_000}):
+        result = await bench.ok("Bash", command="pwd", **extra)
+        assert result.startswith(str(bench.workspace))
+        assert f"[Ignored: Bash has no {next(iter(extra))}." in result
+    await bench.fails("Bash", command="pwd", timeout_ms=10_000, workdir="..")
