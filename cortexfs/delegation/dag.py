@@ -91,6 +91,12 @@ def rewritten(current: dict[str, Node], written: list[Node]) -> tuple[Node, ...]
     if cycle := graph.find_cycle(dependencies):
         raise CortexError(f"The nodes depend on each other in a cycle: {' -> '.join(cycle)}.")
     earlier = [current.get(node.id, node) for node in written]
+    for node, old in zip(written, earlier, strict=True):
+        # A second plan often uses the ids of the first, and would be shown as done without having run.
+        if old.content != node.content and old.status in ("running", "completed"):
+            raise CortexError(
+                f"The node {node.id} is {old.status}, so its content cannot change. Give new work a new id."
+            )
     return tuple(
         replace(node, status=old.status, memo=old.memo, task=old.task)
         for node, old in zip(written, earlier, strict=True)
@@ -118,7 +124,10 @@ def briefing(tree: Tree, session: str, id: str, prompt: str) -> str:
     for other in (node_of(tree, session, each) for each in node.deps):
         if other.status != "completed":
             raise CortexError(f"The node {id} depends on {other.id}, which is {other.status}.")
-        ended = delegations.get(other.task).result(tree) if other.task else None
+        record = delegations.get(other.task) if other.task else None
+        ended = record.result(tree) if record else None
         result = (results.output_text(ended) if ended else "") or other.memo
         parts.append(f"Result of {other.id} ({other.content[:200]}):\n{shorten(result, _RESULT_SHARE)}")
+        if record and record.worktree and record.worktree.kept:
+            parts.append(results.worktree_fate(record.worktree))
     return "\n\n".join(parts)

@@ -1,5 +1,6 @@
 """A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ from cortexfs.workspaces.setup import setup_step
 from cortexfs.workspaces.worktrees import Setup, Worktrees
 
 
+class _Owned(NamedTuple):
+    ref: WorkspaceRef
+    branch: str
+
+
 class Isolation:
     def __init__(self, workspaces: Workspaces, worktrees: Worktrees, processes: Processes) -> None:
         self._workspaces = workspaces
@@ -37,13 +43,31 @@ class Isolation:
             name = request.name or record.created.description
             await self._make(run, session, await self._worktrees.plan(ref, name, request.base_ref))
         elif owned := _own_worktree(run.tree, record):
-            # Since the child's last delegation, its folder may have been removed or left half set up.
-            await self._worktrees.ensure(owned.ref, *self._supplies(run, owned.ref))
+            await self._restore(run, record, owned, request or WorktreeRequest())
         if (owned := _own_worktree(run.tree, record)) is None:
             return site
         folder, project = (self._workspaces.path(each) for each in (owned.ref, owned.ref.origin))
         # Snapshots follow the parent's workspace, which this child does not touch.
         return replace(site, workspace=folder, project=project, before_write=None)
+
+    async def _restore(self, run: Run, record: Delegation, owned: _Owned, request: WorktreeRequest) -> None:
+        """Since the child's last delegation, its folder may have been removed or left half set up."""
+        ref, branch = owned
+        if self._has_folder(ref) or await asyncio.to_thread(self._has_branch, owned):
+            await self._worktrees.ensure(ref, *self._supplies(run, ref))
+            return
+        # Made again under its name, it would start at the old base, without the work that was merged since.
+        run.notice("warning", f"{record.id}: The branch {branch} is gone, so a new worktree is made.")
+        name = request.name or record.created.description
+        planned = await self._worktrees.plan(ref.origin, name, request.base_ref)
+        await self._make(run, record.created.session, planned)
+
+    def _has_folder(self, ref: WorkspaceRef) -> bool:
+        top = replace(ref, worktree=ref.worktree and replace(ref.worktree, subfolder=""))
+        return self._workspaces.find(top) is not None
+
+    def _has_branch(self, owned: _Owned) -> bool:
+        return self._worktrees.repository(owned.ref).commit_of(f"refs/heads/{owned.branch}") is not None
 
     async def _make(self, run: Run, session: str, planned: WorkspaceRef) -> None:
         """It is recorded first, so that a kill during its setup leaves none that nothing knows of."""
@@ -63,18 +87,27 @@ class Isolation:
         if (owned := _own_worktree(tree, record)) is None:
             return []
         ref, branch = owned
-        kept = await self._worktrees.remove_if_clean(ref)
-        if kept is None:
+        if (kept := await self._put_away(ref, record)) is None:
             return [WorktreeSettled(record.id, branch), SessionMoved(record.created.session, ref.origin)]
+        settled = WorktreeSettled(record.id, branch, kept)
+        return [settled, RunNoticed(record.run, "info", f"{record.id}: {worktree_fate(settled)}")]
+
+    async def _put_away(self, ref: WorkspaceRef, record: Delegation) -> str | None:
+        """Remove the worktree, or say why it is kept."""
+        if not self._has_folder(ref):
+            return "its folder has been deleted, and whatever was not committed is lost."
+        if (kept := await self._worktrees.remove_if_clean(ref)) is None:
+            return None
         # The parent cannot reach the folder, so the work is of use to it only on the branch.
         try:
             await self._worktrees.commit(ref, f"{record.created.description}\n\nDelegation: {record.id}")
         except CortexError as error:
-            kept = f"{kept}. That could not be committed: {error}"
-        else:
-            kept = f"{kept}. All of that is now committed on the branch."
-        settled = WorktreeSettled(record.id, branch, kept)
-        return [settled, RunNoticed(record.run, "info", f"{record.id}: {worktree_fate(settled)}")]
+            return f"{kept}. That could not be committed: {error}"
+        return f"{kept}. All of that is now committed on the branch."
+
+
+def has_worktree(tree: Tree, record: Delegation) -> bool:
+    return _own_worktree(tree, record) is not None
 
 
 def abandoned(tree: Tree, record: Delegation) -> list[Event]:
@@ -83,11 +116,6 @@ def abandoned(tree: Tree, record: Delegation) -> list[Event]:
     return (
         [WorktreeSettled(record.id, owned.branch, "it may hold work that is not committed.")] if owned else []
     )
-
-
-class _Owned(NamedTuple):
-    ref: WorkspaceRef
-    branch: str
 
 
 def _own_worktree(tree: Tree, record: Delegation) -> _Owned | None:

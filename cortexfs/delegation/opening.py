@@ -16,9 +16,9 @@ from cortexfs.record.messages import Attachment, UserMessage
 from cortexfs.record.open_calls import closing_results
 from cortexfs.record.tree import Tree
 from cortexfs.sessions import inbox
-from cortexfs.sessions.events import SessionCreated
+from cortexfs.sessions.events import MailRemoved, SessionCreated
 from cortexfs.sessions.run import Run
-from cortexfs.sessions.state import Sessions, Spend
+from cortexfs.sessions.state import Inboxes, Sessions, Spend
 
 MAX_DEPTH = 32
 
@@ -72,12 +72,17 @@ def prompted(log: SessionLog, launch: Launch, *, at_once: bool) -> list[Event]:
     prompt = launch.prompt
     if prompt and launch.terms.output.mode == "structured":
         prompt = f"{prompt}\n\n{structured.INSTRUCTION}"
-    started: list[Event] = [DelegationStarted(log.delegation)] if at_once and log.delegation else []
+    events: list[Event] = [DelegationStarted(log.delegation)] if at_once and log.delegation else []
     if not prompt:
-        return started
+        return events
+    pending = log.tree.state(Inboxes).pending(log.session) if launch.session else ()
+    if unread := [mail for mail in pending if mail.kind == "task"]:
+        # An earlier delegation ended before its first turn. Left there, its prompt would come last.
+        events.append(MailRemoved(log.session, tuple(mail.id for mail in unread)))
+        prompt = "\n\n".join([*(mail.text for mail in unread), prompt])
     if at_once or launch.attachments:
-        return [*started, *said(log, prompt, launch.attachments)]
-    return inbox.deliver(log.tree, log.session, "task", prompt)
+        return [*events, *said(log, prompt, launch.attachments)]
+    return [*events, *inbox.deliver(log.tree, log.session, "task", prompt)]
 
 
 def said(log: SessionLog, prompt: str, attachments: tuple[Attachment, ...] = ()) -> list[Event]:

@@ -1,5 +1,7 @@
 """From a wish to delegate to a `Launch`: the child's profile and its first prompt."""
 
+from msgspec.structs import replace
+
 from cortexfs.config.definitions import ACTIVE, Agent
 from cortexfs.config.problems import suggestion
 from cortexfs.config.profiles import Profile
@@ -7,6 +9,7 @@ from cortexfs.config.settings import Category
 from cortexfs.config.variables import dated, now, with_time
 from cortexfs.delegation.events import Terms
 from cortexfs.delegation.request import Launch
+from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.sessions.run import Run
 
@@ -33,6 +36,10 @@ def plan(
     profile = (
         run.profile(category.profile) if category.profile else _profile(run, agent, parent, inherit=inherit)
     )
+    earlier = run.tree.state(Delegations).latest.get(reuse) if reuse else None
+    if earlier and earlier.worktree and terms.worktree is None:
+        # An unchanged worktree was removed, which must not move its child into the user's checkout.
+        terms = replace(terms, worktree=earlier.terms(run.tree).worktree)
     title = " ".join(description.split())[:200]
     return Launch(dated(agent, time), profile, text, title, terms, reuse, parent_call=call)
 

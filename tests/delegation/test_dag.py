@@ -58,3 +58,15 @@ async def test_a_bad_graph_is_refused_whole(home, model_server, nodes, cause):
     tree, statuses = await run_graph(home, model_server, [Call("dagwrite", {"nodes": nodes})], "ok")
     assert cause in tool_results(tree)[0].text
     assert (statuses, delegations(tree)) == ({}, [])
+
+
+async def test_a_second_plan_does_not_pass_for_done_by_reusing_an_id(home, model_server):
+    plans = [Call("dagwrite", {"nodes": [{"id": "1", "content": text}]}) for text in ("first", "second")]
+    done = Call("dagpatch", {"nodes": [{"id": "1", "status": "completed"}]})
+    dialogue(model_server, [plans[0], done, *plans])
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go")
+        await run.wait()
+    same, other = tool_results(run.tree)[2:]
+    assert same.text == "- 1 [completed] first"
+    assert (other.is_error, "Give new work a new id" in other.text) == (True, True)

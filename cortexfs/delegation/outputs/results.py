@@ -29,9 +29,12 @@ def worktree_fate(worktree: WorktreeSettled) -> str:
     return f"Its worktree, on the branch {worktree.branch}, {fate}"
 
 
+def standing(record: Delegation) -> str:
+    return f"{heading(record)}\n{worktree_fate(record.worktree)}" if record.worktree else heading(record)
+
+
 def full(record: Delegation, ended: DelegationEnded) -> str:
-    lines = [heading(record), *([worktree_fate(record.worktree)] if record.worktree else [])]
-    return "\n".join([*lines, "", ended.error or output_text(ended) or "(It gave no text.)"])
+    return f"{standing(record)}\n\n{ended.error or output_text(ended) or '(It gave no text.)'}"
 
 
 def snapshot(tree: Tree, record: Delegation, mode: str) -> str:
