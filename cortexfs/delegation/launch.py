@@ -108,7 +108,7 @@ class Launcher:
     ) -> str:
         """Take the root session's turns until it settles. With no prompt, go on from its record."""
         log, seat = run.log(run.root), self.admission.root_seat(run, agent.name)
-        if events := [*alongside, *(opening.said(log, prompt, attachments) if prompt is not None else ())]:
+        if events := [*alongside, *(opening.said(log, prompt, attachments) if prompt else ())]:
             run.tree.commit(*events)
         assignment = self._assignment(run, log, agent, profile, STEP, around, seat)
         try:

@@ -8,10 +8,11 @@ from cortexfs.delegation.outputs.results import output_text
 from cortexfs.delegation.planning import plan
 from cortexfs.delegation.request import Launch, Surroundings
 from cortexfs.delegation.targets import target_for_user
-from cortexfs.errors import Exit
+from cortexfs.errors import ConflictError, Exit
 from cortexfs.record.events import Event
 from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import not_found, plain
+from cortexfs.runtime.arguments import recordable
 from cortexfs.runtime.notices import opening_notices
 from cortexfs.runtime.runs import RunHandle
 from cortexfs.runtime.starting import DEFAULTS, Starting, Where
@@ -69,7 +70,7 @@ class Delegating(Starting):
                 target,
                 prompt,
                 description,
-                terms,
+                recordable(terms, Terms, "arguments"),
                 driven.profile if driven else None,
                 reuse=reuse and plain(reuse),
             )
@@ -86,6 +87,9 @@ class Delegating(Starting):
         """A run that is this one delegation."""
         self.launcher.check(launch.agent, launch.profile, capped=handle.run.options.max_cost is not None)
         self.launcher.check_launch(handle.run, parent, launch)
+        if launch.session and self.runs.is_claimed(handle.tree, launch.session):
+            raise ConflictError(f"{launch.session} has just been given other work. Wait for that.")
+        handle.reused = launch.session
 
         async def await_result(run: Run) -> Outcome:
             execution = self.launcher.launch(run, parent, launch, self.surroundings(run.tree, parent))

@@ -24,6 +24,7 @@ from cortexfs.record.ids import new_id_in
 from cortexfs.record.kept import keep
 from cortexfs.record.live import LiveTree
 from cortexfs.record.store import Store
+from cortexfs.runtime.arguments import recordable
 from cortexfs.sessions.clock import Clock
 from cortexfs.sessions.events import (
     Outcome,
@@ -52,6 +53,8 @@ class RunHandle:
     thread_id: str | None = None
     delegation_id: str | None = None
     """Set when the run is one delegation, which leaves its root session free."""
+    reused: str | None = None
+    """The child that the delegation is for. The record says so only once the run's work has begun."""
     task: asyncio.Task[Outcome] = field(init=False)
     work: asyncio.Task[Outcome] = field(init=False)
 
@@ -93,6 +96,7 @@ class Runs:
         """A run that is not recorded yet, so that its caller can check it first."""
         if self._closing:
             raise ConflictError("The Home's owner is shutting down, and starts nothing new.")
+        options = recordable(options, RunOptions, "options")
 
         def expire() -> None:
             error = f"The run reached its timeout of {options.timeout:g} seconds."
@@ -156,6 +160,10 @@ class Runs:
 
     def on_root(self, tree: LiveTree) -> RunHandle | None:
         return next((handle for handle in self.in_tree(tree) if not handle.delegation_id), None)
+
+    def is_claimed(self, tree: LiveTree, child: str) -> bool:
+        """Whether a run is about to give this idle child a delegation."""
+        return any(each.reused == child and not each.delegation_id for each in self.in_tree(tree))
 
     def require_idle(self, tree: LiveTree) -> None:
         if busy := self.on_root(tree):

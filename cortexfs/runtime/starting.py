@@ -29,7 +29,7 @@ from cortexfs.threads.state import Thread, Threads
 from cortexfs.tools.base import Person
 from cortexfs.workspaces.refs import WorkspaceRef
 
-Where = Path | WorkspaceRef | None
+Where = Path | str | WorkspaceRef | None
 
 DEFAULTS = RunOptions()
 NO_METADATA = Metadata()
@@ -58,8 +58,7 @@ class Starting(Parts):
             if session:
                 if plain(session) != tree.root:
                     raise ConflictError(f"{session} is not a root session. Use `cortexfs session steer`.")
-                earlier = tree.state(Sessions).sessions[tree.root].agent
-                agent = agent or (None if earlier == DEFAULT_AGENT else earlier)
+                agent = agent or _agent_of(tree)
             plan = self.engine.chat_plan(agent)
             start = Start(new_thread_id(), plan, message, metadata)
             return await self._start_thread(tree, start, ref, options, person, files)
@@ -136,6 +135,13 @@ class Starting(Parts):
                 handle, lambda run: self.engine.fork(run, id, point), "", notices, root
             )
 
+    async def attend_to_mail(self, tree: LiveTree, metadata: Metadata, options: RunOptions) -> RunHandle:
+        """A request with no message. As a thread, it can wait for a person or a limit across a restart."""
+        start = Start(new_thread_id(), self.engine.chat_plan(_agent_of(tree)), "", metadata)
+        handle = self.runs.prepare(tree, options, None, start.id)
+        notices = self._checked(handle.run, start.plan.template)
+        return await self.runs.start(handle, lambda run: self.engine.start(run, start), "", notices)
+
     def new_root(self, tree: LiveTree, agent: str | None, title: str, workspace: Where) -> list[Event]:
         """The event that creates the tree's root session, unless it exists."""
         if tree.root in tree.state(Sessions).sessions:
@@ -192,11 +198,19 @@ class Starting(Parts):
         return opening_notices(run, profiles, template)
 
     def _reference(self, workspace: Where) -> WorkspaceRef | None:
-        return self.workspaces.register(workspace) if isinstance(workspace, Path) else workspace
+        if workspace is None or isinstance(workspace, WorkspaceRef):
+            return workspace
+        return self.workspaces.register(Path(workspace))
 
     def _key(self, id: str) -> str:
         held = (key for key, tree in self.store.trees.items() if id in tree.state(Threads).by_id)
         return next(held, None) or locate(self.home, id)
+
+
+def _agent_of(tree: LiveTree) -> str | None:
+    """The agent that a conversation began with, unless that was left to the `default` template."""
+    agent = tree.state(Sessions).sessions[tree.root].agent
+    return None if agent == DEFAULT_AGENT else agent
 
 
 def _continued(tree: LiveTree, thread: Thread, given: RunOptions | None) -> RunOptions:

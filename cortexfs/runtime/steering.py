@@ -7,6 +7,7 @@ from cortexfs.errors import ConflictError, NotFoundError
 from cortexfs.record.ids import root_of
 from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import family, plain
+from cortexfs.runtime.arguments import recordable
 from cortexfs.runtime.runs import RunHandle
 from cortexfs.runtime.waking import Waking
 from cortexfs.sessions import inbox, questions
@@ -33,6 +34,7 @@ class Steering(Waking):
             return await self._reply(tree, found.id, text, decides=decides)
 
     async def answer(self, question: str, answer: Answer) -> RunHandle | None:
+        answer = recordable(answer, Answer, "answer")
         if thread := thread_of_gate(question):
             return await self._decide(thread, question, answer.text)
         for key in family(self.home, root_of(question) or ""):

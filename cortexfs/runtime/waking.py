@@ -7,18 +7,17 @@ import msgspec
 from cortexfs.delegation.events import OutputContract
 from cortexfs.delegation.request import Launch
 from cortexfs.delegation.state import Delegations
-from cortexfs.errors import CortexError, Exit
+from cortexfs.errors import CortexError
 from cortexfs.home.lock import identity
 from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import not_found, plain, qualified
 from cortexfs.runtime.delegating import Delegating
-from cortexfs.runtime.notices import opening_notices
 from cortexfs.runtime.runs import RunHandle
-from cortexfs.sessions.events import Outcome, RunOptions
+from cortexfs.sessions.events import RunOptions
 from cortexfs.sessions.imported import require_local
 from cortexfs.sessions.recovery import WAITING_FOR_LIMIT
-from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Inboxes, Sessions, Waits
+from cortexfs.threads.events import Metadata
 from cortexfs.threads.state import Thread, Threads
 
 
@@ -74,13 +73,16 @@ class Waking(Delegating):
 
     async def _wake_child(self, tree: LiveTree, session: str) -> None:
         record = tree.state(Delegations).latest[session]
+        if record.active or self.runs.is_claimed(tree, session):
+            return
         thread = _last_thread(tree)
         # A step's session belongs to its thread, whose next step there takes the mail.
-        if record.active or (record.terms(tree).role == "primary" and thread and not thread.is_done):
+        if record.terms(tree).role == "primary" and thread and not thread.is_done:
             return
         handle = self.runs.prepare(tree, _unattended(tree, record.run), None)
+        # It is not the task of a node or a plugin, which have had their result.
         terms = msgspec.structs.replace(
-            record.terms(tree), output=OutputContract(), notify=False, dag_node=None, worktree=None
+            record.terms(tree), output=OutputContract(), notify=False, dag_node=None, plugin=None
         )
         profile = handle.run.profile(record.created.profile)
         launch = Launch(record.agent(tree), profile, "", record.created.description, terms, session)
@@ -93,16 +95,8 @@ class Waking(Delegating):
                 thread.status == "waiting" and await self.engine.deliver(tree, thread.id), tree, thread.id
             )
         elif thread and thread.ending:
-            handle = self.runs.prepare(tree, _unattended(tree, thread.run), None)
-            agent = self.config.current.agent(tree.state(Sessions).sessions[session].agent)
-            profile, around = handle.run.profile_for(agent), self.surroundings(tree, session)
-            self.launcher.check(agent, profile, capped=handle.run.options.max_cost is not None)
-
-            async def converse(run: Run) -> Outcome:
-                reply = await self.launcher.drive_root(run, agent, profile, around, None)
-                return Outcome("completed", "completed", Exit.COMPLETED, reply)
-
-            await self.runs.start(handle, converse, "", opening_notices(handle.run, [profile]))
+            metadata = Metadata(thread.created.metadata.channel)
+            await self.attend_to_mail(tree, metadata, _unattended(tree, thread.run))
 
 
 def _last_thread(tree: LiveTree) -> Thread | None:

@@ -9,7 +9,7 @@ from cortexfs.record.events import Event
 from cortexfs.record.messages import ToolMessage
 from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import INTERRUPTED, LimitWaitEnded, Outcome, QuestionClosed
-from cortexfs.sessions.state import Waits
+from cortexfs.sessions.state import Sessions, Waits
 
 WAITING_FOR_LIMIT = "rate_limit"
 WAITING_FOR_PERSON = "needs_person"
@@ -17,6 +17,8 @@ WAITING_FOR_PERSON = "needs_person"
 
 def interruption(tree: Tree, run: str) -> Outcome:
     """How a run ends when its owner goes. One that was waiting anyway is still waiting."""
+    if tree.state(Sessions).runs[run].started.thread is None:
+        return INTERRUPTED  # Only a thread can be taken up again.
     waits = tree.state(Waits)
     if asked := next((asked for asked in waits.unanswered() if asked.run == run), None):
         return Outcome("waiting", WAITING_FOR_PERSON, Exit.NEEDS_PERSON, error=asked.question.text)

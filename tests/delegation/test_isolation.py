@@ -2,11 +2,24 @@ import re
 import shutil
 from itertools import takewhile
 
+import pytest
+
+from cortexfs.delegation.events import WorktreeRequest
 from cortexfs.record.tree import Tree
 from cortexfs.runtime.runtime import Runtime
 from tests.support.cli import wait_until
-from tests.support.model_server import Call
-from tests.support.runtime import delegations, dialogue, git, make_repository, opened, task, tool_results
+from tests.support.model_server import Call, Reply
+from tests.support.runtime import (
+    delegations,
+    dialogue,
+    git,
+    make_repository,
+    opened,
+    task,
+    task_id,
+    tool_results,
+    until,
+)
 
 
 def writer(request):
@@ -111,3 +124,99 @@ def test_a_kill_during_setup_leaves_a_worktree_that_the_delegation_names(
     cortexfs("send", "recover")
     id = cortexfs.json("delegate", "list", "--session", root)[0]["id"]
     assert begun.parent.name in cortexfs("delegate", "output", id).stderr
+
+
+@pytest.mark.parametrize("stop", ["time limit", "cancel"])
+async def test_a_child_that_is_stopped_names_the_branch_with_its_work(home, model_server, workspace, stop):
+    def cancel(request):
+        wait_until(lambda: list(home.worktrees.glob("*/new.txt")))
+        return Call("task_cancel", {"task_id": task_id(request)})
+
+    make_repository(workspace)
+    launch = task("write", worktree={}, background=stop == "cancel")
+    dialogue(
+        model_server,
+        [launch, cancel] if stop == "cancel" else [launch],
+        worker=lambda request: Reply("so", broken="hang") if request.after_tool else writer(request),
+    )
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go", workspace=workspace)
+        if stop == "time limit":
+            await until(lambda: len(model_server.requests) == 3)
+            [execution] = runtime.launcher.alive.values()
+            runtime.launcher._expire(execution, 1)
+        await run.wait()
+    branch = re.search(r"on the branch (\S+), is kept", tool_results(run.tree)[-1].text)[1]
+    assert git(workspace, "show", f"{branch}:new.txt") == "child"
+
+
+@pytest.mark.parametrize("way", ["reuse", "steer"])
+async def test_a_child_that_changed_nothing_at_first_stays_out_of_the_checkout(
+    home, model_server, workspace, way
+):
+    make_repository(workspace)
+    model_server.respond(writer)
+    async with opened(home, model_server, resident=True) as runtime:
+        run = await runtime.delegate("worker", "look", workspace=workspace, worktree=WorktreeRequest())
+        await run.wait()
+        child = delegations(run.tree)[0].created.session
+        await (
+            runtime.steer(child, "write")
+            if way == "steer"
+            else runtime.delegate("worker", "write", reuse=child)
+        )
+        await until(lambda: len(model_server.requests) == 3)
+        await runtime.idle()
+    assert git(workspace, "status", "--porcelain") == ""
+    assert len(list(home.worktrees.glob("*/new.txt"))) == 1
+
+
+async def test_a_child_whose_branch_was_merged_and_deleted_sees_its_work(home, model_server, workspace):
+    make_repository(workspace)
+    model_server.script(writer, "done", Call("Read", {"file_path": "new.txt"}), "read")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.delegate("worker", "write", workspace=workspace, worktree=WorktreeRequest())
+        await run.wait()
+        [record] = delegations(run.tree)
+        git(workspace, "merge", record.worktree.branch)
+        git(workspace, "worktree", "remove", str(next(home.worktrees.glob("*/new.txt")).parent))
+        git(workspace, "branch", "-d", record.worktree.branch)
+        await (await runtime.delegate("worker", "read", reuse=record.created.session)).wait()
+    assert model_server.requests[-1].tool_results[-1] == "1\tchild"
+
+
+async def test_a_folder_deleted_under_a_child_is_not_reported_as_unchanged(home, model_server, workspace):
+    def delete(_):
+        shutil.rmtree(next(home.worktrees.glob("*/new.txt")).parent)
+        return "done"
+
+    make_repository(workspace)
+    model_server.script(task("write", worktree={}), writer, delete, "Finished.")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go", workspace=workspace)
+        await run.wait()
+    assert "whatever was not committed is lost" in tool_results(run.tree)[0].text
+
+
+async def test_a_prompt_that_was_never_read_comes_before_the_next(home, model_server, workspace):
+    model_server.respond("done")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.delegate("worker", "old", workspace=workspace, worktree=WorktreeRequest())
+        assert (await run.wait()).status == "failed"
+        await (await runtime.delegate("worker", "new", reuse=delegations(run.tree)[0].created.session)).wait()
+    assert [request.texts("user") for request in model_server.requests] == [["old\n\nnew"]]
+
+
+async def test_a_node_is_told_the_branch_of_its_dependency(home, model_server, workspace):
+    make_repository(workspace)
+    nodes = [
+        {"id": "a", "content": "write"},
+        {"id": "b", "content": "check", "deps": ["a"], "assign": "worker"},
+    ]
+    plan = [Call("dagwrite", {"nodes": nodes}), task("write", worktree={}, dag_node_id="a")]
+    dialogue(model_server, plan, worker=writer)
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go", workspace=workspace)
+        await run.wait()
+    first, second = delegations(run.tree)
+    assert first.worktree.branch in second.prompt(run.tree)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "second-opinion"
@@ -78,3 +79,18 @@ def test_a_plugin_that_cannot_be_set_up_is_named(cortexfs, model_server, generat
     )
     error = cortexfs("send", "go", "--agent", "asker", code=2).stderr
     assert ("plugin.py could not be set up" in error, cause in error) == (True, True)
+
+
+def test_mail_to_a_finished_task_is_not_the_plugins_affair(cortexfs, model_server, generation):
+    model_server.respond(respond(Call("structured_task_result", {"value": {"score": 8}})))
+    cortexfs("plugin", "approve", EXAMPLE.name, "--generation", generation)
+    server = cortexfs.serve()
+    root = cortexfs.events("send", "go", "--agent", "asker")[-1]["sessionId"]
+    [task] = server.get(f"/v1/delegations?session={root}")
+    model_server.respond("Because.")
+    cortexfs("session", "steer", task["sessionId"], "Why?")
+    wait_until(
+        lambda: [row["status"] for row in server.get(f"/v1/delegations?session={root}")] == ["completed"] * 2
+    )
+    cortexfs("stop")
+    assert (Path.home() / "second-opinions.log").read_text() == "case-7 completed {'score': 8}\n"

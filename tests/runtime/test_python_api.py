@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 import cortexfs as package
+from cortexfs.sessions.state import Waits
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
+from tests.support.runtime import opened, until
 
 
 def test_the_manuals_example_runs(cortexfs, model_server, workspace):
@@ -41,3 +43,34 @@ async def test_a_program_answers_an_agent_and_is_refused_with_its_own_error(
         await runtime.answer(asked["id"], package.Answer(allow=True))
         assert (await run.wait()).text == "Done."
     assert (tmp_path / "out.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "field"),
+    [
+        ({"worktree": True}, "worktree"),
+        ({"worktree": {"baseref": "main"}}, "baseref"),
+        ({"output": "final_response"}, "output"),
+        ({"options": package.RunOptions(attendance="latter")}, "attendance"),
+        ({"options": package.RunOptions(timeout=None)}, "timeout"),
+        ({"options": package.RunOptions(timeout=float("inf"))}, "timeout"),
+    ],
+)
+async def test_an_argument_of_the_wrong_type_is_refused_before_it_is_recorded(
+    home, model_server, workspace, arguments, field
+):
+    async with opened(home, model_server) as runtime:
+        with pytest.raises(package.CortexError, match=field):
+            await runtime.delegate("worker", "go", workspace=str(workspace), **arguments)
+    assert not list(home.sessions.glob("*/journal.jsonl"))
+
+
+async def test_an_answer_of_the_wrong_type_leaves_the_question_open(home, model_server):
+    model_server.script(Call("AskUserQuestion", {"questions": [{"question": "Which?"}]}), "Done.")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("hi", options=package.RunOptions(attendance="later"))
+        [asked] = await until(run.tree.state(Waits).unanswered)
+        with pytest.raises(package.CortexError, match="allow"):
+            await runtime.answer(asked.id, package.Answer("Green."))
+        await runtime.answer(asked.id, package.Answer(text="Green."))
+        assert (await run.wait()).text == "Done."
