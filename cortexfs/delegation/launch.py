@@ -13,7 +13,7 @@ from cortexfs.delegation.admission import Admission
 from cortexfs.delegation.endings import End
 from cortexfs.delegation.events import STEP, DelegationRevived, DelegationStarted, Terms
 from cortexfs.delegation.execution import Execution
-from cortexfs.delegation.isolation import Isolation
+from cortexfs.delegation.isolation import Isolation, has_worktree
 from cortexfs.delegation.outputs import contracts, structured
 from cortexfs.delegation.request import Alongside, Launch, Surroundings
 from cortexfs.delegation.roster import Roster
@@ -127,6 +127,12 @@ class Launcher:
         self._roster.stop(executions, endings.cancelled("It was cancelled.", quiet=by_parent))
         await tree.sync()
         return True
+
+    async def tidied(self, tree: LiveTree, record: Delegation) -> None:
+        """A child that is stopped ends at once. Wait until its work is on its branch, too."""
+        execution = self.alive.get(record.id)
+        if execution and record.worktree is None and has_worktree(tree, record):
+            await asyncio.wait([execution.task])
 
     async def stop_run(self, run: Run) -> None:
         """End whatever the run still has alive, and wait until it is gone."""

@@ -11,7 +11,6 @@ from cortexfs.config.library import Library
 from cortexfs.delegation import dag, endings, planning, targets
 from cortexfs.delegation.events import OutputContract, Terms, WorktreeRequest
 from cortexfs.delegation.execution import Execution
-from cortexfs.delegation.isolation import has_worktree
 from cortexfs.delegation.launch import Launcher
 from cortexfs.delegation.outputs import results
 from cortexfs.delegation.outputs.progress import OUTPUT_LIMIT
@@ -174,7 +173,7 @@ class TaskTools:
         if arguments.mode != "full":
             return results.snapshot(tree, record, arguments.mode)
         if ended := record.result(tree):
-            await self._tidied(tree, record)
+            await self._launcher.tidied(tree, record)
             return ToolResult(results.full(record, ended), events=endings.acknowledgement(record))
         if arguments.block and (execution := self._launcher.alive.get(record.id)):
             return await self._await(parent, execution, arguments.timeout)
@@ -189,16 +188,10 @@ class TaskTools:
             ended = await execution.await_as_parent(longest if seconds is None else min(seconds, longest))
         if ended is None:
             return f"{results.heading(record)}\nIt goes on in the background. {_NOTICE_FOLLOWS}"
-        await self._tidied(parent.run.tree, record)
+        await self._launcher.tidied(parent.run.tree, record)
         return ToolResult(
             results.full(record, ended), ended.status != "completed", events=endings.acknowledgement(record)
         )
-
-    async def _tidied(self, tree: Tree, record: Delegation) -> None:
-        """A child that is stopped ends at once, and only then is its work put on its branch."""
-        execution = self._launcher.alive.get(record.id)
-        if execution and record.worktree is None and has_worktree(tree, record):
-            await asyncio.wait([execution.task])
 
     async def _list(self, arguments: NoArguments, context: ToolContext) -> str:
         records = _visible(context.log.tree, context.log.session)
@@ -216,7 +209,7 @@ class TaskTools:
             records = [record for record in _visible(tree, session) if record.active]
         await self._launcher.cancel(tree, *(record.id for record in records), by_parent=True)
         for record in records:
-            await self._tidied(tree, record)
+            await self._launcher.tidied(tree, record)
         return "\n".join(map(results.standing, records)) or "You have no running tasks."
 
 

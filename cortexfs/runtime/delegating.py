@@ -10,7 +10,6 @@ from cortexfs.delegation.request import Launch, Surroundings
 from cortexfs.delegation.targets import target_for_user
 from cortexfs.errors import ConflictError, Exit
 from cortexfs.record.events import Event
-from cortexfs.record.live import LiveTree
 from cortexfs.reports.lookup import not_found, plain
 from cortexfs.runtime.arguments import recordable
 from cortexfs.runtime.notices import opening_notices
@@ -20,6 +19,7 @@ from cortexfs.sessions.events import Outcome, RunOptions, RunStatus
 from cortexfs.sessions.run import Run
 from cortexfs.sessions.state import Sessions
 from cortexfs.tools.base import Site
+from cortexfs.workspaces.refs import WorkspaceRef
 
 SUMMARY = OutputContract()
 _STATUS: dict[str, RunStatus] = {"completed": "completed", "cancelled": "cancelled"}
@@ -75,39 +75,44 @@ class Delegating(Starting):
                 reuse=reuse and plain(reuse),
             )
             return await self.start_delegation(
-                handle, above, launch, self.new_root(tree, None, description, ref)
+                handle, above, launch, ref, self.new_root(tree, None, description, ref)
             )
 
     def concurrency(self) -> Concurrency:
         return self.launcher.admission.report()
 
     async def start_delegation(
-        self, handle: RunHandle, parent: str, launch: Launch, before: Sequence[Event] = ()
+        self,
+        handle: RunHandle,
+        parent: str,
+        launch: Launch,
+        workspace: WorkspaceRef | None,
+        before: Sequence[Event] = (),
     ) -> RunHandle:
-        """A run that is this one delegation."""
+        """A run that is this one delegation. `workspace` is the parent's."""
         self.launcher.check(launch.agent, launch.profile, capped=handle.run.options.max_cost is not None)
         self.launcher.check_launch(handle.run, parent, launch)
         if launch.session and self.runs.is_claimed(handle.tree, launch.session):
             raise ConflictError(f"{launch.session} has just been given other work. Wait for that.")
-        handle.reused = launch.session
+        handle.reused, around = launch.session, self._surroundings(workspace)
 
         async def await_result(run: Run) -> Outcome:
-            execution = self.launcher.launch(run, parent, launch, self.surroundings(run.tree, parent))
+            execution = self.launcher.launch(run, parent, launch, around)
             handle.delegation_id = execution.id
             end = await execution.result()
             run.tree.commit(HandedOff(end.id))
             status = _STATUS.get(end.status, "completed" if end.exit_code is Exit.LIMIT else "failed")
-            return Outcome(status, end.reason or "completed", end.exit_code, output_text(end), end.error)
+            text = output_text(end, as_json=launch.terms.output.mode == "structured")
+            return Outcome(status, end.reason or "completed", end.exit_code, text, end.error)
 
         return await self.runs.start(
             handle, await_result, launch.prompt, opening_notices(handle.run, [launch.profile]), before
         )
 
-    def surroundings(self, tree: LiveTree, session: str) -> Surroundings:
-        """Those of a session that works outside any thread."""
-        ref = tree.state(Sessions).sessions[session].workspace
-        project = self.workspaces.find(ref.origin) if ref and ref.worktree else None
-        folder = self.workspaces.find(ref) if ref else None
+    def _surroundings(self, ref: WorkspaceRef | None) -> Surroundings:
+        """Those of a session outside any thread. A folder that is gone is refused, at no cost."""
+        project = self.workspaces.path(ref.origin) if ref and ref.worktree else None
+        folder = self.workspaces.path(ref) if ref else None
         return Surroundings(
             Site(self.home, folder, env={"CORTEX_HOME": str(self.home.root)}, project=project)
         )

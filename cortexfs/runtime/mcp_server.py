@@ -6,6 +6,7 @@ None of them answers a permission request or an approval: those stay with a pers
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from mcp.types import ToolAnnotations
 
 from cortexfs.delegation.events import OutputContract, WorktreeRequest
 from cortexfs.endpoint.route import refuse_unknown
-from cortexfs.errors import CortexError
+from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.model import to_json
 from cortexfs.home.paths import Home
 from cortexfs.runtime.api import delegations, threads
@@ -116,7 +117,10 @@ class OutsideTools:
 
     async def task_list(self) -> object:
         """List the tasks that you started, newest first."""
-        rows = [await self._call(delegations.show_delegation, ById(id)) for id in reversed(self._tasks)]
+        rows = []
+        for id in reversed(self._tasks):
+            with suppress(NotFoundError):  # The user has deleted its session.
+                rows.append(await self._call(delegations.show_delegation, ById(id)))
         return [{"id": row.id, "description": row.description, "status": row.status} for row in rows]
 
     async def task_cancel(self, task_id: str) -> object:

@@ -80,7 +80,9 @@ class Steering(Waking):
         if record := delegations.all.get(id) or delegations.latest.get(id):
             if fence := [] if id == record.id else inbox.discard(tree, id):
                 tree.commit(*fence)
-            return await self.launcher.cancel(tree, record.id) or bool(fence)
+            cancelled = await self.launcher.cancel(tree, record.id)
+            await self.launcher.tidied(tree, record)
+            return cancelled or bool(fence)
         handles = [each for each in self.runs.in_tree(tree) if id in (tree.root, each.run_id, each.thread_id)]
         for handle in handles:
             handle.stop(CANCELLED)

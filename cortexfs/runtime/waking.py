@@ -86,7 +86,8 @@ class Waking(Delegating):
         )
         profile = handle.run.profile(record.created.profile)
         launch = Launch(record.agent(tree), profile, "", record.created.description, terms, session)
-        await self.start_delegation(handle, record.created.parent, launch)
+        parent = tree.state(Sessions).sessions[record.created.parent]
+        await self.start_delegation(handle, parent.id, launch, parent.workspace)
 
     async def _wake_root(self, tree: LiveTree, session: str) -> None:
         thread = _last_thread(tree)

@@ -29,3 +29,18 @@ def test_a_detached_delegation_is_counted_and_cancelled(cortexfs, model):
 def test_an_unknown_agent_starts_nothing(cortexfs, model):
     assert "explorer" in cortexfs("delegate", "start", "exploder", "look", code=2).stderr
     assert model.requests == []
+
+
+def test_a_structured_text_is_printed_as_json(cortexfs, model, workspace):
+    (workspace / "text.json").write_text('{"type": "string"}')
+    model.script(Call("structured_task_result", {"value": "123"}))
+    assert cortexfs("delegate", "start", "main", "Name it", "--schema", "text.json").stdout == '"123"\n'
+
+
+def test_a_parent_whose_folder_is_gone_costs_nothing(cortexfs, model, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    model.respond("Done.")
+    root = cortexfs.events("delegate", "start", "main", "Look", cwd=folder)[-1]["sessionId"]
+    folder.rmdir()
+    assert "data rebind" in cortexfs("delegate", "start", "main", "Again", "--session", root, code=2).stderr
+    assert len(model.requests) == 1

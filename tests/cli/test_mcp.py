@@ -57,3 +57,19 @@ async def test_a_client_launches_watches_and_collects_work_that_outlives_it(conn
     async with connect() as call:
         thread = await call("thread_status", thread_id=started["threadId"], block=True)
         assert (thread["status"], thread["steps"][0]["output"]) == ("completed", "Outlived.")
+
+
+async def test_a_cancelled_task_names_its_branch_and_a_deleted_one_leaves_the_list(
+    connect, cortexfs, model_server, repository
+):
+    write = Call("Write", {"file_path": "new.txt", "content": "child"})
+    model_server.script("Done.", write, Reply("Never.", broken="hang"))
+    async with connect() as call:
+        task = {"description": "Write", "prompt": "Write it.", "subagent_type": "main"}
+        done = await call("task", **task)
+        hung = await call("task", **task, background=True, worktree={})
+        await asyncio.to_thread(model_server.wait_for, 3)
+        await call("task_cancel", task_id=hung["id"])
+        assert "committed" in (await call("task_output", task_id=hung["id"]))["worktree"]["kept"]
+        cortexfs("session", "delete", done["parentId"])
+        assert [each["id"] for each in await call("task_list")] == [hung["id"]]

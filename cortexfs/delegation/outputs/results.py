@@ -12,10 +12,12 @@ _TAIL_MESSAGES = 6
 _TAIL_CHARACTERS = 1500
 
 
-def output_text(ended: DelegationEnded) -> str:
+def output_text(ended: DelegationEnded, *, as_json: bool = False) -> str:
     if ended.status != "completed":
         return ""
-    return ended.output if isinstance(ended.output, str) else to_json(ended.output, indent=2).decode()
+    if isinstance(ended.output, str) and not as_json:
+        return ended.output
+    return to_json(ended.output, indent=2).decode()
 
 
 def heading(record: Delegation) -> str:
