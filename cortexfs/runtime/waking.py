@@ -95,6 +95,9 @@ class Waking(Delegating):
             await self._resume_if(
                 thread.status == "waiting" and await self.engine.deliver(tree, thread.id), tree, thread.id
             )
+        elif thread and thread.status == "failed":
+            # A new thread would leave this one unfinished for good.
+            await self.resume(qualified(thread.id, tree.key), options=_unattended(tree, thread.run))
         elif thread and thread.ending:
             metadata = Metadata(thread.created.metadata.channel)
             await self.attend_to_mail(tree, metadata, _unattended(tree, thread.run))

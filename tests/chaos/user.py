@@ -37,10 +37,11 @@ class User:
         if missing := [name for name in orders if name not in known]:
             for name in missing:
                 self._world.acknowledged[name] = self._ask("POST", orders[name][0], orders[name][1] | here)
-        for row in own.values():
+        kept = [*own.values(), *(row for row in threads if not row["userMessage"])]  # A note wakes those.
+        for row in kept:
             if row["status"] == "failed":
                 self._ask("POST", f"/v1/threads/{row['id']}/resume", {})
-        begun = [*own.values(), *(row for row in threads if row["task"] and row["stepCount"])]
+        begun = [*kept, *(row for row in threads if row["task"] and row["stepCount"])]
         return [
             *missing,
             *(f"{row['id']} is {row['status']}" for row in begun if row["status"] != "completed"),

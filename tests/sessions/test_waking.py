@@ -6,6 +6,7 @@ from cortexfs.errors import ConflictError
 from cortexfs.record.tree import Tree
 from cortexfs.runtime.runtime import Runtime
 from cortexfs.sessions.state import Sessions, Waits
+from cortexfs.threads.state import Threads
 from tests.support.model_server import Call, Reply
 from tests.support.runtime import delegations, opened, until
 
@@ -83,3 +84,15 @@ async def test_of_two_clients_that_reuse_a_child_at_once_one_is_refused(home, mo
         )
         assert isinstance(second, ConflictError)
         assert (await first.wait()).status == "completed"
+
+
+async def test_mail_resumes_a_conversation_that_was_interrupted(home, model_server):
+    model_server.script(Reply("so", broken="hang"), "done")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go")
+        await until(lambda: model_server.requests)
+    async with Runtime.open(home, resident=True) as runtime:
+        await runtime.steer(run.tree.root, "more")
+        await until(lambda: statuses(run) == ["failed", "completed"])
+    assert [(each.id, each.status) for each in recorded(run).state(Threads)] == [(run.thread_id, "completed")]
+    assert model_server.requests[1].texts("user") == ["go", "more"]
