@@ -75,7 +75,7 @@ def run_result(tree: Tree, run_id: str, unrecorded: Outcome | None = None) -> Ru
     return RunResult(
         qualified(run.started.session, tree.key),
         run_id,
-        run.started.thread and qualified(run.started.thread, tree.key),
+        qualified(thread.id, tree.key) if thread else None,
         outcome.status,
         outcome.stop_reason,
         outcome.exit_code,
