@@ -55,6 +55,7 @@ def print_status(view: ThreadView) -> None:
             "Session": view.session_id,
             "Artifact": view.artifact_path,
             "Branch": worktree and worktree.branch,
+            "Changes": "undone" if view.undone else "landed" if view.landed else None,
             "Forked from": view.forked_from,
             "Children": ", ".join(view.children),
             "Unread": "\n".join(map(one_line, view.metadata.pending_messages)),

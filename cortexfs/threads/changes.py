@@ -1,5 +1,6 @@
 """What a thread did to its workspace: show it, take it back, or bring it into the user's checkout."""
 
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,17 +10,20 @@ from cortexfs.record.live import LiveTree
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import Tree
 from cortexfs.text import shorten
-from cortexfs.threads.events import NO_SNAPSHOT, ThreadLanded, ThreadUndone
+from cortexfs.threads.events import NO_SNAPSHOT, ThreadLanded, ThreadUndone, ThreadWarned
 from cortexfs.threads.state import Thread, Threads
+from cortexfs.threads.timeline import last_snapshot
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 from cortexfs.workspaces.snapshots import Patch, Snapshots
 from cortexfs.workspaces.undoing import Span, Undone
 from cortexfs.workspaces.worktrees import Worktrees
 
+Recover = Callable[[LiveTree, Thread], Awaitable[list[ThreadWarned]]]
+
 
 class ThreadChanges:
     def __init__(self, home: Home, secrets: Secrets) -> None:
-        workspaces = Workspaces(home)
+        self._workspaces = workspaces = Workspaces(home)
         self._home = home
         self._snapshots = Snapshots(home, workspaces, secrets)
         self._worktrees = Worktrees(home, workspaces)
@@ -34,8 +38,12 @@ class ThreadChanges:
     async def undo(self, tree: LiveTree, id: str, *, force: bool = False) -> tuple[Undone, Path | None]:
         """What was done, and the folder with the files that it removed or replaced."""
         thread = _at_rest(tree, id, "undone")
-        if thread.landed:
-            raise ConflictError(f"{id} has been landed. Use `git revert` in your checkout.")
+        if landed := tree.state(Threads).landing(id):
+            raise ConflictError(f"{landed.id} has been landed. Use `git revert` in your checkout.")
+        if other := next(
+            (each for each in tree.state(Threads).sharers(id) if each.status == "running"), None
+        ):
+            raise ConflictError(f"{other.id} is at work on the same files. Let it end, or cancel it.")
         spans = await self._spans(thread)
         if not force and (doubts := await self._doubts(thread, spans)):
             raise ConflictError(
@@ -51,7 +59,8 @@ class ThreadChanges:
             await tree.sync()
         return done._replace(gaps=[*_unrecorded(thread), *done.gaps]), aside if aside.exists() else None
 
-    async def land(self, tree: LiveTree, id: str) -> list[str]:
+    async def land(self, tree: LiveTree, id: str, recover: Recover) -> list[str]:
+        """`recover` makes a lost worktree again. Landing without it would report that nothing changed."""
         thread = _at_rest(tree, id, "landed")
         if thread.landed:
             raise ConflictError(f"{id} has already been landed.")
@@ -59,6 +68,17 @@ class ThreadChanges:
             raise ConflictError(f"{id} worked on task {thread.task.id}. Use `cortexfs task land`.")
         if thread.created.parent:
             raise ConflictError(f"{id} shares the workspace of {thread.created.parent}. Land that thread.")
+        if other := next((each for each in tree.state(Threads).sharers(id) if each.ending is None), None):
+            raise ConflictError(
+                f"{other.id} is {other.status} in the same worktree, so {id} cannot be landed. "
+                "Let it end, or cancel it."
+            )
+        if last_snapshot(tree, id) and (warnings := await recover(tree, thread)):
+            tree.commit(*warnings)
+            await tree.sync()
+            folder = self._workspaces.path(_workspace(thread))
+            notes = "\n".join(each.text for each in warnings)
+            raise ConflictError(f"Nothing was landed. {notes}\nLook at {folder}, then land again.")
         subject = " ".join(thread.created.message.split())[:72] or id
         paths = await self._worktrees.land(_workspace(thread), f"{subject}\n\nThread: {id}")
         tree.commit(ThreadLanded(id, tuple(paths)))

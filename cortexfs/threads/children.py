@@ -60,6 +60,8 @@ class ChildThreads:
         job = self._job
         for id in self.live():
             child = self._threads[id]
+            if child.ending and job.thread.addition:
+                continue  # One added step is no reason to pay for the rest of a child.
             if not (self._stopped or job.run.stop) and id not in self.running and can_work(job.tree, child):
                 job.tree.commit(ev.ThreadResumed(id, job.run.id))
                 self._launch(child)

@@ -1,6 +1,7 @@
 """Starts, resumes and answers threads. The runtime makes the run; the engine does the work in it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from cortexfs.config.definitions import Endpoint, Hooks, Template
 from cortexfs.config.library import Config
 from cortexfs.delegation.launch import Launcher
-from cortexfs.errors import ConflictError, CortexError
+from cortexfs.errors import ConflictError, CortexError, CostLimitError, Exit
 from cortexfs.home.paths import Home
 from cortexfs.record.kept import keep, recall
 from cortexfs.record.live import LiveTree
@@ -26,11 +27,12 @@ from cortexfs.threads.backlog import Backlog
 from cortexfs.threads.children import cancel_resting
 from cortexfs.threads.creation import Beginning, create, new_thread_id
 from cortexfs.threads.job import Job, Services
-from cortexfs.threads.notices import read_decision
+from cortexfs.threads.notices import UNDONE, read_decision
 from cortexfs.threads.plans import Plan
 from cortexfs.threads.runner import Runner
 from cortexfs.threads.state import Thread, Threads
-from cortexfs.threads.waking import live_children, wait_is_over
+from cortexfs.threads.timeline import last_snapshot
+from cortexfs.threads.waking import can_work, live_children, wait_is_over
 from cortexfs.tools.processes import Processes
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 
@@ -123,25 +125,39 @@ class Engine:
                     f"{ancestor.id} has been given the result of {thread.id}. Fork that instead."
                 )
             thread = ancestor
+        if thread.undone:
+            raise ConflictError(
+                f"The changes of {thread.id} were undone, so its next step would build on work that is gone. "
+                "`thread fork` goes on from the files as they were before a step."
+            )
         return thread
 
     async def resume(self, run: Run, id: str, hooks: Sequence[Hooks] = ()) -> Outcome:
         thread = run.tree.state(Threads)[id]
-        warnings = await isolation.require_workspace(self._services, run, thread)
-        job = Job(self._services, run, thread)
+        warnings = await self.require_workspace(run.tree, thread)
+        job = self._job(run, thread)
         run.tree.commit(ev.ThreadResumed(id, run.id), *warnings)
         job.refresh()
         return await Runner(job, self._active, hooks).run()
+
+    async def require_workspace(self, tree: LiveTree, thread: Thread) -> list[ev.ThreadWarned]:
+        last = partial(last_snapshot, tree, thread.id)
+        return await isolation.require_workspace(self._services, self._config.current, tree, thread, last)
 
     def addable(self, tree: Tree, id: str, agent: str) -> Template:
         """The thread's template, entered at the agent to add."""
         thread = tree.state(Threads)[id]
         if thread.status not in ("completed", "waiting") or thread.parked:
             advice = "Let it end first." if thread.ending is None else "Resume or fork it."
+            advice = "Fork it." if thread.undone else advice
             raise ConflictError(
                 f"{id} is {thread.status}, and only a completed or waiting thread takes an agent. {advice}"
             )
         self._check_idle(tree, thread)
+        for each in tree.state(Threads).lineage(id):
+            if each.status == "waiting" and can_work(tree, each):
+                # An approval that has been given must not pass what the added step changes.
+                raise ConflictError(f"{each.id} can go on. Use `cortexfs thread resume {each.id}` first.")
         template = recall(tree, thread.definition, Template)
         name, _, stage = agent.partition(":")
         added = plans.member(self._config.current, thread.created.kind, template, name)
@@ -152,9 +168,21 @@ class Engine:
 
     async def add(self, run: Run, id: str, agent: str, message: str = "") -> Outcome:
         template, thread = self.addable(run.tree, id, agent), run.tree.state(Threads)[id]
-        capped = template.max_total_cost_usd is not None
-        self._services.check(run, plans.solo(template.agents[template.entry.agent]), capped=capped)
-        warnings = await isolation.require_workspace(self._services, run, thread)
+        warnings = await self.require_workspace(run.tree, thread)
+        job = self._job(run, thread)
+        job.refresh()
+        self._services.check(run, plans.solo(template.agents[template.entry.agent]), capped=job.capped)
+        try:
+            for check in job.budgets:
+                check()
+        except CostLimitError as error:
+            # The thread is not reopened, so its own ending stays as it is.
+            for warning in warnings:
+                job.warn(warning.text)
+            return Outcome("completed", error.reason, Exit.LIMIT, "", f"No step was added: {error}")
+        if thread.undone:
+            warnings.append(ev.ThreadWarned(id, UNDONE))
+            message = f"{UNDONE}\n\n{message}".rstrip()
         path = thread.artifact_path or artifact_path(self._services.home, id)
         added = ev.AgentAdded(id, run.id, template.entry.agent, keep(run.tree, template), message, path)
         run.tree.commit(added, *warnings)
@@ -163,6 +191,7 @@ class Engine:
     async def reply(self, tree: LiveTree, id: str, text: str, *, decides: bool = True) -> bool:
         """Decide an approval, or leave a message for the next step. True if it must now be resumed."""
         thread = tree.state(Threads)[id]
+        _refuse_landed(tree, thread)
         if thread.is_done:
             raise ConflictError(
                 f"{id} is {thread.status}, so no step would read this. Use `thread add {id} AGENT`."
@@ -209,7 +238,15 @@ class Engine:
     async def _run(
         self, run: Run, thread: Thread, hooks: Sequence[Hooks] = (), files: tuple[Attachment, ...] = ()
     ) -> Outcome:
-        return await Runner(Job(self._services, run, thread, files=files), self._active, hooks).run()
+        return await Runner(self._job(run, thread, files), self._active, hooks).run()
+
+    def _job(self, run: Run, thread: Thread, files: tuple[Attachment, ...] = ()) -> Job:
+        """A child that goes on alone is still bound by its ancestors' caps, as they are today."""
+        parent = None
+        if thread.created.parent:
+            parent = self._job(run, run.tree.state(Threads)[thread.created.parent])
+            parent.template = self.template_of(run.tree, parent.thread)
+        return Job(self._services, run, thread, parent, files)
 
     def _backlog_of(self, thread: Thread) -> Backlog | None:
         return self.backlog_source() if thread.task and self.backlog_source else None
@@ -226,8 +263,7 @@ class Engine:
             raise ConflictError(
                 f"{runners[0].job.thread.id} is at work now. Follow it with `cortexfs thread watch`."
             )
-        if thread.landed:
-            raise ConflictError(f"{thread.id} has been landed, and its worktree is gone. Start a new thread.")
+        _refuse_landed(tree, thread)
         ref = thread.created.workspace
         if (
             thread.task
@@ -241,3 +277,8 @@ class Engine:
                 f"The worktree of task {thread.task.id} is gone, so {thread.id} cannot go on. Reopen "
                 "the task with `cortexfs task uncomplete --note` or `unblock --note`, or add another."
             )
+
+
+def _refuse_landed(tree: Tree, thread: Thread) -> None:
+    if landed := tree.state(Threads).landing(thread.id):
+        raise ConflictError(f"{landed.id} has been landed, and its worktree is gone. Start a new thread.")

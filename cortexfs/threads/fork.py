@@ -25,12 +25,13 @@ from cortexfs.text import shorten
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.creation import Beginning, create
-from cortexfs.threads.isolation import FilesInherited, enter_worktree, inherited_files
+from cortexfs.threads.isolation import FilesInherited, enter_worktree
 from cortexfs.threads.job import Services
 from cortexfs.threads.plans import Plan, current_version
 from cortexfs.threads.replay import history
 from cortexfs.threads.sources import MessageInherited, user_message
 from cortexfs.threads.state import Thread, Threads
+from cortexfs.threads.timeline import timeline
 from cortexfs.threads.transitions import strands
 from cortexfs.workspaces.refs import WorkspaceRef, repository_root
 from cortexfs.workspaces.snapshots import Snapshots
@@ -89,10 +90,14 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
     if thread.round.steps:
         first = min(step.number for step in thread.round.steps.values())
         raise CortexError(f"Step {number} ran beside others. Fork from step {first}, where they began.")
-    earlier, later = thread.changes.spans, whole.changes.spans[len(thread.changes.spans) :]
-    upcoming = later[0][0] if later else whole.changes.opened
-    # Undoing empties the thread's list of changes, and takes back those before the step too.
-    since = earlier if whole.undone and not thread.undone else []
+    moments = list(timeline(tree, id))
+    earlier = [each for each in moments if each.offset < offset]
+    later = moments[len(earlier) :]
+    # The snapshot before a step's first write also has the user's edits since the step before.
+    nearest = later if whole.step(number).before else earlier[-1:] or later
+    snapshot = nearest[0].snapshot if nearest else None
+    changed = any(each.changed for each in later) and later[-1].snapshot != snapshot
+    writing = any(each.changes.opened for each in tree.state(Threads).sharers(id))
     origin = ev.Origin(id, tree.root, number)
     return ForkPoint(
         thread.created,
@@ -104,9 +109,9 @@ def fork_point(tree: Tree, id: str, number: int) -> ForkPoint:
         _histories(tree, thread, offset),
         Versions(tree).text(started.artifact),
         tuple(mail.text for mail, _ in tree.scan(MailQueued) if mail.id in started.mail),
-        whole.step(number).before or (earlier[-1][1] if earlier else upcoming or inherited_files(tree, id)),
+        snapshot,
         _base(tree, thread.created),
-        bool(whole.changes.opened) or any(before != after for before, after in (*since, *later)),
+        writing or changed,
     )
 
 

@@ -1,10 +1,12 @@
 """A thread's own worktree."""
 
 import asyncio
+from collections.abc import Callable
 
+from cortexfs.config.library import Library
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.record.events import Event
-from cortexfs.record.tree import Tree
+from cortexfs.record.live import LiveTree
 from cortexfs.sessions.events import CANCELLED, Outcome, SessionMoved
 from cortexfs.sessions.run import Run
 from cortexfs.text import shorten
@@ -33,10 +35,6 @@ class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
     snapshot: str
 
 
-def inherited_files(tree: Tree, thread: str) -> str | None:
-    return next((each.snapshot for each, _ in tree.scan(FilesInherited) if each.thread == thread), None)
-
-
 async def plan_worktree(services: Services, workspace: WorkspaceRef | None, name: str) -> WorkspaceRef:
     if workspace is None:
         raise CortexError("A worktree needs a workspace, and this thread has none.")
@@ -46,7 +44,7 @@ async def plan_worktree(services: Services, workspace: WorkspaceRef | None, name
 async def make_worktree(services: Services, run: Run, thread: Thread, planned: WorkspaceRef) -> None:
     """For a thread that is recorded already, so that it can be watched, cancelled and resumed meanwhile."""
     try:
-        await _worktrees(services).make(planned, *_supplies(services, run, planned))
+        await _worktrees(services).make(planned, *_supplies(services, run.config.current, planned))
     except asyncio.CancelledError:
         run.tree.commit(cut_off(thread, run.stop or CANCELLED))
         raise
@@ -61,32 +59,36 @@ async def enter_worktree(
     services: Services, run: Run, workspace: WorkspaceRef, name: str, base: str
 ) -> WorkspaceRef:
     """Move the run's root session, and so every step, into a new worktree."""
-    made = await _worktrees(services).create(workspace, name, base, *_supplies(services, run, workspace))
+    supplies = _supplies(services, run.config.current, workspace)
+    made = await _worktrees(services).create(workspace, name, base, *supplies)
     run.tree.commit(SessionMoved(run.root, made))
     return made
 
 
-async def require_workspace(services: Services, run: Run, thread: Thread) -> list[ThreadWarned]:
+async def require_workspace(
+    services: Services,
+    library: Library,
+    tree: LiveTree,
+    thread: Thread,
+    last_snapshot: Callable[[], str | None],
+) -> list[ThreadWarned]:
     """Raise if a recorded workspace is gone. A worktree is first made usable again, as after a move."""
     workspace, notes = thread.created.workspace, []
     if workspace and workspace.worktree:
-        is_new = await _worktrees(services).ensure(workspace, *_supplies(services, run, workspace))
-        if is_new and (last := _last_snapshot(run.tree, thread)):
-            notes = await _bring_back(services, run, workspace, last)
+        is_new = await _worktrees(services).ensure(workspace, *_supplies(services, library, workspace))
+        if is_new and (last := last_snapshot()):
+            notes = await _bring_back(services, tree, workspace, last)
     if workspace:
         services.workspaces.path(workspace)
     return [ThreadWarned(thread.id, note) for note in notes]
 
 
-def _last_snapshot(tree: Tree, thread: Thread) -> str | None:
-    changes = thread.changes
-    return changes.opened or (changes.spans[-1][1] if changes.spans else inherited_files(tree, thread.id))
-
-
-async def _bring_back(services: Services, run: Run, workspace: WorkspaceRef, snapshot: str) -> list[str]:
+async def _bring_back(
+    services: Services, tree: LiveTree, workspace: WorkspaceRef, snapshot: str
+) -> list[str]:
     """In a worktree that was made again, the next step would otherwise judge files without the work."""
-    snapshots = Snapshots(services.home, services.workspaces, run.tree.secrets)
-    if await _worktrees(services).holds_work(workspace):
+    snapshots = Snapshots(services.home, services.workspaces, tree.secrets)
+    if await _worktrees(services).has_commits(workspace):
         # Its commits may be the user's, and later than the snapshot.
         names = await snapshots.changed(snapshot, (await snapshots.take(workspace)).snapshot)
         return [_FROM_BRANCH + shorten(", ".join(names), 1000)] if names else []
@@ -101,6 +103,8 @@ def _worktrees(services: Services) -> Worktrees:
     return Worktrees(services.home, services.workspaces)
 
 
-def _supplies(services: Services, run: Run, workspace: WorkspaceRef) -> tuple[tuple[str, ...], Setup | None]:
-    library, project = run.config.current, services.workspaces.path(workspace.origin)
+def _supplies(
+    services: Services, library: Library, workspace: WorkspaceRef
+) -> tuple[tuple[str, ...], Setup | None]:
+    project = services.workspaces.path(workspace.origin)
     return library.workspace_settings(project).copy, setup_step(library, services.processes, project)

@@ -11,6 +11,7 @@ from cortexfs.threads.backlog import Notice
 from cortexfs.threads.events import Decision, Ending, TaskRef
 from cortexfs.threads.state import Thread, Threads
 
+UNDONE = "The user undid what the earlier steps changed, so that work is no longer in the files."
 _APPROVAL = re.compile(r"(?:approved?|yes|y)[.!]?(?:\s*:(?P<note>.*))?", re.IGNORECASE | re.DOTALL)
 
 

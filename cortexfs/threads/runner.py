@@ -16,9 +16,9 @@ from cortexfs.threads.evidence import contribution_of, evidence_of, progress_of
 from cortexfs.threads.job import Job
 from cortexfs.threads.notices import queued, rehydration, reported
 from cortexfs.threads.recovery import cut_off
-from cortexfs.threads.state import Addition, Thread
+from cortexfs.threads.state import Addition, Step, Thread
 from cortexfs.threads.steps import Steps
-from cortexfs.threads.unreviewed import warn_of_own_edits
+from cortexfs.threads.unreviewed import finish_children, warn_of_own_edits
 from cortexfs.threads.waking import can_work, collect_news, wait_is_over
 
 
@@ -203,7 +203,7 @@ class Runner:
         """Work that would count as done first meets the backlog's objections and the user's last messages."""
         job, thread = self.job, self._thread
         if ending.exit_code is Exit.COMPLETED:
-            await self.children.finish()
+            await finish_children(job, self.children, ending)
         else:
             await self.children.cancel_all()
         if ending.exit_code is Exit.COMPLETED and ending.reason != "split" and not self._limit():
@@ -255,10 +255,18 @@ class Runner:
         elif thread.round.wait:
             job.tree.commit(ev.ThreadWaiting(thread.id, thread.round.wait))
         else:
-            said = contribution_of(step, result, job.versions)
-            await self._close(
-                transitions.after_addition(job.template, step.started.endpoint, said, addition.earlier)
-            )
+            await self._close(await self._judge_addition(step, result, addition.earlier))
+
+    async def _judge_addition(
+        self, step: Step, result: ev.StepFinished, earlier: ev.Ending | None
+    ) -> ev.Ending:
+        job, at = self.job, step.started.endpoint
+        said = contribution_of(step, result, job.versions)
+        while True:
+            found = transitions.after_addition(job.template, at, said, self._thread.round.checks, earlier)
+            if isinstance(found, ev.Ending):
+                return found
+            await gates.run_check(job, found)
 
     async def _reorient(self) -> None:
         """Tell a manager how to find its bearings, when it inherits an artifact or was cut off in a step."""

@@ -111,6 +111,13 @@ class Round(msgspec.Struct):
     wait: ev.Wait | None = None
     woken: bool = False
     conclusion: ev.Ending | None = None
+    ended_as: str | None = None
+    """The reason of an ending that the thread has had here, and that its `onEnd` hooks were told."""
+
+    def conclude(self, ending: ev.Ending) -> None:
+        if self.ended_as not in (None, ending.reason):
+            self.hooks = {key: hook for key, hook in self.hooks.items() if key[0] != "end"}
+        self.conclusion, self.wait, self.ended_as = ending, None, None
 
     @property
     def results(self) -> list[tuple[Step, ev.StepFinished]]:
@@ -285,12 +292,13 @@ class Thread:
     def _fold_life(self, event: ev.ThreadEvent, stamp: Stamp) -> bool:
         match event:
             case ev.ThreadConcluded():
-                self.round.conclusion, self.round.wait = event.ending, None
+                self.round.conclude(event.ending)
             case ev.ThreadEnded(ending=ending):
                 self.ending, self.ended_at = ending, stamp.at
                 self.changes.close(event.snapshot)
                 if ending.status in ("completed", "aborted"):
                     self.round.conclusion = self.addition = None
+                    self.round.ended_as = ending.reason
             case ev.ThreadParked():
                 self.parked = event.reason
                 self.changes.close(event.snapshot)
@@ -311,7 +319,8 @@ class Thread:
     def _reopen(self, run: str) -> None:
         self.run = run
         self.ending = self.ended_at = self.parked = None
-        self.cleaned = False
+        self.cleaned = self.undone = False
+        self.round.checks = {}  # The files may have changed since they ran.
         if self.changes.opened:
             self.changes.unwatched.add(len(self.changes.spans))
 
@@ -367,6 +376,15 @@ class Threads:
         """The thread, then those that it descends from through `thread_start`."""
         thread = self[id]
         return [thread, *(self.lineage(thread.created.parent) if thread.created.parent else ())]
+
+    def sharers(self, id: str) -> list[Thread]:
+        """The thread and those that work in the same place, such as its parent and its children."""
+        workspace = self[id].created.workspace
+        return [thread for thread in self if thread.created.workspace == workspace]
+
+    def landing(self, id: str) -> Thread | None:
+        """The thread whose landing took this one's worktree away."""
+        return next((thread for thread in self.sharers(id) if thread.landed), None)
 
     def apply(self, event: ev.ThreadEvent, stamp: Stamp) -> None:
         if isinstance(event, ev.ThreadCreated):

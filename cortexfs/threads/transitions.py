@@ -79,14 +79,21 @@ def finish(reason: str, approved: bool | None) -> Ending:
     return Ending("completed", reason)
 
 
-def after_addition(template: Template, at: Endpoint, said: Contribution, earlier: Ending | None) -> Ending:
+def after_addition(
+    template: Template, at: Endpoint, said: Contribution, checks: Mapping[str, Check], earlier: Ending | None
+) -> Ending | RunCommand:
     """How a thread ends again after a step added by hand. Only its own reviewer changes the verdict."""
     gate = convergence_after(template, (at,))
     if gate and gate.on_marker == "stop":
         if not holds(gate, said):
             return Ending("completed", "completed", "not approved", approved=False)
-        if not gate.command:
-            return Ending("completed", "converged", approved=True)
+        if gate.command:
+            if (check := checks.get(gate.command)) is None:
+                return RunCommand(gate.command, gate.timeout)
+            if check.exit_code != 0:
+                note = f"not approved: the check `{gate.command}` {check.summary}"
+                return Ending("completed", "completed", note, approved=False)
+        return Ending("completed", "converged", approved=True)
     reviewed = any(isinstance(rule.condition, Convergence | Approval) for rule in template.transitions)
     cut_short = earlier and earlier.approved is None and earlier.exit_code is Exit.LIMIT
     if (earlier and earlier.approved is False) or (reviewed and cut_short):

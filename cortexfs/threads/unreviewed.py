@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from cortexfs.config.definitions import Convergence
 from cortexfs.text import shorten
 from cortexfs.threads import transitions
+from cortexfs.threads.children import ChildThreads
+from cortexfs.threads.events import Ending
 from cortexfs.threads.job import Job
 from cortexfs.threads.state import HookRun
 
@@ -27,6 +29,15 @@ async def warn_of_late_edits(job: Job, hook: HookRun, after: str | None) -> None
     if ending and ending.approved and hook.agent and hook.before and after:
         changed = await job.snapshots.changed(hook.before, after)
         _warn(job, f"{hook.agent.agent} changed these after the approval", changed)
+
+
+async def finish_children(job: Job, children: ChildThreads, ending: Ending) -> None:
+    """Let the child threads finish, and name what they changed once the work had been approved."""
+    before = await job.snapshot() if ending.approved and children.running else None
+    await children.finish()
+    if before and (after := await job.snapshot()):
+        changed = await job.snapshots.changed(before, after)
+        _warn(job, "A child thread changed these after the approval", changed)
 
 
 def _warn(job: Job, deed: str, files: Sequence[str]) -> None:

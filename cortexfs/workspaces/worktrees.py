@@ -72,8 +72,9 @@ class Worktrees:
         await asyncio.to_thread(checkout.note_supplied, copied, set_up=setup is not None)
         return True
 
-    async def holds_work(self, ref: WorkspaceRef) -> bool:
-        return bool(await self._exclusively(ref, lambda checkout: checkout.why_keep(checkout.worktree.base)))
+    async def has_commits(self, ref: WorkspaceRef) -> bool:
+        """Whether its branch has left its base."""
+        return await self._exclusively(ref, lambda each: each.git.commit_of("HEAD") != each.worktree.base)
 
     async def remove_if_clean(self, ref: WorkspaceRef, merged_into: str | None = None) -> str | None:
         """Remove the worktree and its branch if that provably loses nothing; else say why it is kept."""

@@ -194,9 +194,9 @@ async def undo_thread(runtime: "Runtime", request: Undo) -> Undone:
 async def land_thread(runtime: "Runtime", request: ById) -> Changed:
     """Merge a thread's worktree into the checkout that it was made from."""
     with runtime.holding(request.id) as tree:
-        return Changed(
-            request.id, await ThreadChanges(runtime.home, tree.secrets).land(tree, plain(request.id))
-        )
+        changes = ThreadChanges(runtime.home, tree.secrets)
+        paths = await changes.land(tree, plain(request.id), runtime.engine.require_workspace)
+    return Changed(request.id, paths)
 
 
 @direct("GET", "/v1/threads")
