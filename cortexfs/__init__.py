@@ -10,9 +10,11 @@ _MODULES = {
     "CortexError": "errors",
     "Home": "home.paths",
     "Outcome": "sessions.events",
+    "OutputContract": "delegation.events",
     "RunHandle": "runtime.runs",
     "RunOptions": "sessions.events",
     "Runtime": "runtime.runtime",
+    "WorktreeRequest": "delegation.events",
     "run_result": "reports.results",
 }
 __all__ = list(_MODULES)
