@@ -147,6 +147,11 @@ class ThreadHost:
                 )
             return "busy"
 
+    async def restore_worktree(self, thread: str, session: str) -> None:
+        with self._owner.store.holding(session) as tree:
+            if warnings := await self._owner.engine.require_workspace(tree, tree.state(Threads)[thread]):
+                tree.commit(*warnings)
+
     async def resume(self, thread: str, session: str) -> RunHandle:
         with self._owner.store.holding(session):
             return await self._owner.resume(thread, options=UNATTENDED)

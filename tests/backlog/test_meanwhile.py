@@ -274,3 +274,24 @@ def test_a_waiting_parent_is_not_woken_without_the_work_of_a_child_marked_done(t
     tasks("complete", "child")
     tasks("run")
     assert "child.txt" in model_server.requests[-1].tool_results[-1]
+
+
+def test_a_waiting_parent_whose_worktree_was_removed_keeps_its_own_work(tasks, workspace, model_server):
+    def remove_the_parents(request):
+        wait_until(lambda: any(row.status == "waiting" for row in active_threads(tasks.cli.home)))
+        (own,) = tasks.cli.home.worktrees.glob("*/top.txt")
+        git(workspace, "worktree", "remove", "--force", str(own.parent))
+        return "Done."
+
+    def adopt(request):
+        tasks.file.write_text(tasks.file.read_text() + "- {id: child, text: 'job:child', parent: top}\n")
+        return Call("thread_wait", {})
+
+    note = shell(
+        f"echo top > top.txt; echo plan >> {tasks.cli.home.thread_folders}/$CORTEX_THREAD_ID/artifact.md"
+    )
+    parent = in_turn(note, adopt, shell("cat top.txt child.txt > both.txt"), "Done.")
+    model_server.respond(by_job(top=parent, child=in_turn(worker, remove_the_parents)))
+    tasks.write("- id: top\n  text: 'job:top'\n")
+    tasks("run")
+    assert git(workspace, "show", "cortex/app:both.txt") == "top\nchild"

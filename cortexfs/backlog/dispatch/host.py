@@ -36,6 +36,9 @@ class Host(Protocol):
     async def position(self, thread: str, session: str) -> Position:
         """Deliver the thread's news, and say where that leaves it. Raises if only a person can wake it."""
 
+    async def restore_worktree(self, thread: str, session: str) -> None:
+        """Make it usable ahead of `resume`, with the thread's work in it even if its folder was lost."""
+
     async def resume(self, thread: str, session: str) -> Started: ...
 
     async def finish(self, thread: str, session: str) -> None:

@@ -101,7 +101,7 @@ class Worker:
         assert work.thread
         # A manager is given its children's work as it accepts it. Any other parent gets it on waking.
         if work.worktree and board.children(self._id) and not board[self._id].is_manager:
-            await self._ensure(work.worktree)
+            await self._host.restore_worktree(work.thread, work.sessions[-1])
             try:
                 await asyncio.to_thread(self._code.follow, work.worktree)
             except CortexError as error:
@@ -111,7 +111,8 @@ class Worker:
     async def _ensure(self, worktree: WorkspaceRef) -> None:
         path = self._desk.workspaces.path(worktree.origin)
         copy = self._desk.config.current.workspace_settings(path).copy
-        await self._desk.worktrees.ensure(worktree, copy, self._host.setup(path))
+        if await self._desk.worktrees.ensure(worktree, copy, self._host.setup(path)):
+            LOG.warning("The worktree of task %s is made again, with only what its branch holds.", self._id)
 
     def _close(self, board: Board, outcome: Outcome) -> Board:
         """A thread that concluded has settled its task. This is for those that were stopped from outside."""
