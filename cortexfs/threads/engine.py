@@ -1,7 +1,6 @@
 """Starts, resumes and answers threads. The runtime makes the run; the engine does the work in it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -31,7 +30,6 @@ from cortexfs.threads.notices import UNDONE, read_decision
 from cortexfs.threads.plans import Plan
 from cortexfs.threads.runner import Runner
 from cortexfs.threads.state import Thread, Threads
-from cortexfs.threads.timeline import last_snapshot
 from cortexfs.threads.waking import can_work, live_children, wait_is_over
 from cortexfs.tools.processes import Processes
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
@@ -141,8 +139,7 @@ class Engine:
         return await Runner(job, self._active, hooks).run()
 
     async def require_workspace(self, tree: LiveTree, thread: Thread) -> list[ev.ThreadWarned]:
-        last = partial(last_snapshot, tree, thread.id)
-        return await isolation.require_workspace(self._services, self._config.current, tree, thread, last)
+        return await isolation.require_workspace(self._services, self._config.current, tree, thread)
 
     def addable(self, tree: Tree, id: str, agent: str) -> Template:
         """The thread's template, entered at the agent to add."""

@@ -345,3 +345,10 @@ class ThreadLanded(ThreadEvent, frozen=True, tag="thread.landed"):
 
 class ThreadCleaned(ThreadEvent, frozen=True, tag="thread.cleaned"):
     """Its folder is gone, and lists leave it out."""
+
+
+class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
+    """The snapshot that a fork's worktree began with. If no step writes, nothing else records its files."""
+
+    thread: str
+    snapshot: str

@@ -25,7 +25,7 @@ from cortexfs.text import shorten
 from cortexfs.threads import events as ev
 from cortexfs.threads.artifact import Versions
 from cortexfs.threads.creation import Beginning, create
-from cortexfs.threads.isolation import FilesInherited, enter_worktree
+from cortexfs.threads.isolation import enter_worktree
 from cortexfs.threads.job import Services
 from cortexfs.threads.plans import Plan, current_version
 from cortexfs.threads.replay import history
@@ -138,7 +138,7 @@ async def begin_fork(services: Services, run: Run, id: str, point: ForkPoint) ->
     plan, origin = fork_plan(run.config.current, point), point.inherited.origin
     services.check(run, plan.template)
     workspace, snapshot, gaps = await _restore_workspace(services, run, point)
-    events: list[Event] = [FilesInherited(id, snapshot)] if snapshot else []
+    events: list[Event] = [ev.FilesInherited(id, snapshot)] if snapshot else []
     sessions = {}
     for name, past in point.histories.items():
         if name in plan.template.agents and plan.template.agents[name].persist_session:

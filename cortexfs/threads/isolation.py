@@ -1,11 +1,9 @@
 """A thread's own worktree."""
 
 import asyncio
-from collections.abc import Callable
 
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError, RecordingError
-from cortexfs.record.events import Event
 from cortexfs.record.live import LiveTree
 from cortexfs.sessions.events import CANCELLED, Outcome, SessionMoved
 from cortexfs.sessions.run import Run
@@ -14,6 +12,7 @@ from cortexfs.threads.events import ThreadWarned
 from cortexfs.threads.job import Services
 from cortexfs.threads.recovery import cut_off
 from cortexfs.threads.state import Thread
+from cortexfs.threads.timeline import last_snapshot
 from cortexfs.workspaces.refs import WorkspaceRef
 from cortexfs.workspaces.setup import setup_step
 from cortexfs.workspaces.snapshots import Snapshots
@@ -26,13 +25,6 @@ _FROM_SNAPSHOT = (
 _FROM_BRANCH = (
     "The worktree was gone, and is made again from its branch. These differ from the last snapshot: "
 )
-
-
-class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
-    """The snapshot that a fork's worktree began with. If no step writes, nothing else records its files."""
-
-    thread: str
-    snapshot: str
 
 
 async def plan_worktree(services: Services, workspace: WorkspaceRef | None, name: str) -> WorkspaceRef:
@@ -66,17 +58,13 @@ async def enter_worktree(
 
 
 async def require_workspace(
-    services: Services,
-    library: Library,
-    tree: LiveTree,
-    thread: Thread,
-    last_snapshot: Callable[[], str | None],
+    services: Services, library: Library, tree: LiveTree, thread: Thread
 ) -> list[ThreadWarned]:
     """Raise if a recorded workspace is gone. A worktree is first made usable again, as after a move."""
     workspace, notes = thread.created.workspace, []
     if workspace and workspace.worktree:
         is_new = await _worktrees(services).ensure(workspace, *_supplies(services, library, workspace))
-        if is_new and (last := last_snapshot()):
+        if is_new and (last := last_snapshot(tree, thread.id)):
             notes = await _bring_back(services, tree, workspace, last)
     if workspace:
         services.workspaces.path(workspace)

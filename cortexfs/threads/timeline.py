@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from cortexfs.record.tree import Tree
 from cortexfs.threads import events as ev
-from cortexfs.threads.isolation import FilesInherited
 from cortexfs.threads.state import Threads
 
 
@@ -22,12 +21,12 @@ def timeline(tree: Tree, id: str) -> Iterator[Moment]:
     writers: set[tuple[str, int | None]] = set()
     undone_to: dict[str, str] = {}
     previous = None
-    for event, stamp in tree.scan(FilesInherited, *Threads.EVENTS):
-        if not isinstance(event, FilesInherited | ev.ThreadEvent) or event.thread not in sharers:
+    for event, stamp in tree.scan(ev.FilesInherited, *Threads.EVENTS):
+        if not isinstance(event, ev.FilesInherited | ev.ThreadEvent) or event.thread not in sharers:
             continue
         snapshot, written = None, bool(writers)
         match event:
-            case FilesInherited():
+            case ev.FilesInherited():
                 snapshot = event.snapshot
             case ev.StepWriting():
                 snapshot = event.snapshot

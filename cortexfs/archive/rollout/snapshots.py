@@ -13,7 +13,6 @@ from cortexfs.home.paths import Home
 from cortexfs.record.secrets import MASK, Secrets, StreamMasker
 from cortexfs.record.tree import Tree
 from cortexfs.threads import events as ev
-from cortexfs.threads.isolation import FilesInherited
 from cortexfs.threads.state import Threads
 from cortexfs.workspaces.store import create_store
 
@@ -28,12 +27,12 @@ _STREAMING = {
 
 
 def named_by(tree: Tree) -> list[str]:
-    names: list[str | None] = [event.snapshot for event, _ in tree.scan(FilesInherited)]
-    for event, _ in tree.scan(*Threads.EVENTS):
+    names: list[str | None] = []
+    for event, _ in tree.scan(ev.FilesInherited, *Threads.EVENTS):
         match event:
             case ev.StepWriting() | ev.StepFinished() | ev.HookAgentFinished() | ev.ThreadEnded():
                 names.append(event.snapshot)
-            case ev.ThreadParked():
+            case ev.ThreadParked() | ev.FilesInherited():
                 names.append(event.snapshot)
             case ev.ThreadCreated(inherited=ev.Inheritance(handover=handover)):
                 names += (name for span in handover.spans for name in span)
