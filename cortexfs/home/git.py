@@ -169,3 +169,10 @@ def commit_text(message: str) -> bytes:
 
 def nul_joined(names: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def from_the_root(workspace: Path) -> list[Path]:
+    """The folders from the repository's root down to the workspace. Outside Git, the workspace alone."""
+    folders = [workspace, *workspace.parents]
+    depth = next((depth for depth, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
+    return folders[depth::-1]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cortexfs.backends.base import Turn
 from cortexfs.errors import CortexError
+from cortexfs.home.git import from_the_root
 
 FILE = "AGENTS.md"
 MAX_BYTES = 256 << 10
@@ -40,7 +41,7 @@ class Instructions:
             if len(self._places) >= _KEPT_WORKSPACES:
                 self._places.clear()
                 self._texts.clear()
-            self._places[workspace] = [str(folder / FILE) for folder in _from_the_root(workspace)]
+            self._places[workspace] = [str(folder / FILE) for folder in from_the_root(workspace)]
         places = self._places[workspace]
         # Most are missing, which `access` says without the cost of an exception.
         found = (place for place in places if os.access(place, os.F_OK) and os.path.isfile(place))
@@ -55,13 +56,6 @@ class Instructions:
         except OSError as error:
             raise CortexError(f"Cannot read {place}: {error.strerror}.") from error
         return self._texts[place][1]
-
-
-def _from_the_root(workspace: Path) -> list[Path]:
-    """The folders from the repository's root down to the workspace. Outside Git, the workspace alone."""
-    folders = [workspace, *workspace.parents]
-    depth = next((depth for depth, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    return folders[depth::-1]
 
 
 def _read(path: Path, root: Path, size: int) -> str:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cortexfs.home.git import from_the_root
+
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
@@ -44,7 +46,5 @@ def is_ignored(path: str, ignores: Ignores) -> bool:
 
 def _outside(workspace: Path) -> Ignores:
     """The rules of the repository that the workspace is a part of, unless they leave it out."""
-    folders = [workspace, *workspace.parents]
-    depth = next((depth for depth, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    ignores = [entry for folder in folders[depth:0:-1] for entry in ignores_in(str(folder))]
+    ignores = [entry for folder in from_the_root(workspace)[:-1] for entry in ignores_in(str(folder))]
     return [] if is_ignored(f"{workspace}/", ignores) else ignores
