@@ -171,9 +171,11 @@ async def decompose_task(home: Home, request: Decomposition) -> list[TaskView]:
         added = planning.add_children(
             board, request.id, request.subtasks, desk.config.current.settings.backlog
         )
-        return [_shown(desk, views.view(board, task)) for task in added]
+        return [views.view(board, task) for task in added]
 
-    return await desk.change(desk.locate(request.id, request.project), add)
+    subtasks = await desk.change(desk.locate(request.id, request.project), add)
+    secrets = known_secrets(desk.config)
+    return [views.masked(task, secrets) for task in subtasks]
 
 
 @direct("PUT", "/v1/tasks/{id}")
