@@ -58,9 +58,11 @@ class LoopBackend:
     async def _ask(self, turn: Turn, system: str, compactor: Compactor) -> None:
         """Record the model's next reply, in one line with what it cost."""
         log = turn.log
+        may_be_empty = turn.profile.api == "scripted" or not progress.owes_an_answer(log.history())
         for retries_left in range(_REPAIRS, -1, -1):
             try:
-                outcome = await self._caller.call(turn, turn.profile, self._requests.next_reply(turn, system))
+                body = self._requests.next_reply(turn, system)
+                outcome = await self._caller.call(turn, turn.profile, body, may_be_empty=may_be_empty)
                 break
             except ContextOverflowError:
                 if not retries_left or not await compactor.make_room():

@@ -13,11 +13,12 @@ from cortexfs.providers.address import Address, address_of
 from cortexfs.providers.attempt import Attempt, Call, Outcome
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.faults import Fault
+from cortexfs.providers.parser import Reply
 from cortexfs.providers.scripted import Player
 from cortexfs.providers.transport import Http
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
-from cortexfs.record.messages import Text
+from cortexfs.record.messages import Text, ToolCall
 from cortexfs.record.secrets import StreamMasker
 
 CHAT = "chat"
@@ -51,7 +52,9 @@ class Caller:
             self._addresses[key] = address_of(profile)
         return self._addresses[key]
 
-    async def call(self, turn: Turn, profile: Profile, body: bytes, purpose: str = CHAT) -> Outcome:
+    async def call(
+        self, turn: Turn, profile: Profile, body: bytes, purpose: str = CHAT, *, may_be_empty: bool = True
+    ) -> Outcome:
         """The attempt that succeeded. Its event is for the caller to commit; the others are committed."""
         log = turn.log
         send, url = self._route(turn, profile, body, purpose)
@@ -61,10 +64,9 @@ class Caller:
         while True:
             turn.check_budget()
             outcome = await _attempt(log, Attempt(log, call, body), send, live=purpose == CHAT)
-            if outcome.fault is None and outcome.reply.stop != "refusal":
+            if not (fault := outcome.fault or _unusable(outcome.reply, may_be_empty)):
                 return outcome
             log.tree.commit(outcome.event)
-            fault = outcome.fault or Fault("rejected", f"the model refused. {_said(outcome)}".strip())
             if not _worth_retrying(fault) or retries >= profile.max_retries:
                 raise _error(replace(fault, message=log.tree.secrets.mask(fault.message)), call, retries + 1)
             pause = min(_FIRST_PAUSE * _GROWTH**retries, _LONGEST_PAUSE) * random.uniform(0.75, 1)
@@ -106,8 +108,17 @@ def _variables(turn: Turn) -> dict[str, str]:
     return {name: str(path) for name, path in places.items() if path}
 
 
-def _said(outcome: Outcome) -> str:
-    return "".join(part.text for part in outcome.reply.parts if isinstance(part, Text))
+def _unusable(reply: Reply, may_be_empty: bool) -> Fault | None:
+    """What is wrong with a reply that arrived whole, and was paid for."""
+    if reply.stop == "refusal":
+        said = "".join(part.text for part in reply.parts if isinstance(part, Text))
+        return Fault("rejected", f"the model refused. {said}".strip())
+    if reply.stop == "end" and not may_be_empty:
+        for part in reply.parts:
+            if isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()):
+                return None
+        return Fault("transient", "the reply was empty")
+    return None
 
 
 def _worth_retrying(fault: Fault) -> bool:

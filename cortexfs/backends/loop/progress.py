@@ -47,6 +47,11 @@ def finished(history: Sequence[Message]) -> bool:
     return not history or (isinstance(history[-1], AssistantMessage) and not history[-1].calls)
 
 
+def owes_an_answer(history: Sequence[Message]) -> bool:
+    """After a tool's result or a notice a model may have nothing to add, but not after a prompt."""
+    return isinstance(last := history[-1], UserMessage) and last.origin is None
+
+
 def reply_text(history: Sequence[Message]) -> str:
     """The latest reply, together with the earlier pieces of it that the output limit cut off."""
     pieces, index = [], last_reply(history)

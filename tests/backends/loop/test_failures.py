@@ -50,6 +50,20 @@ def test_a_broken_stream_is_a_failed_attempt_and_is_retried(chat, api, model_ser
     assert chat.attempts[0].cost.guess > 0
 
 
+def test_an_empty_reply_to_a_prompt_is_paid_for_and_retried(chat, api, model_server):
+    model_server.script("", "Here.")
+
+    assert chat.send().text == "Here."
+    assert model_server.requests[0].raw == model_server.requests[1].raw
+    assert chat.accounting.usd.total == 2 * Decimal("0.00045")
+
+
+def test_a_model_may_have_nothing_to_add_after_a_tool(chat, model_server):
+    model_server.script(write("a"), "")
+
+    assert (chat.send().status, len(model_server.requests)) == ("completed", 2)
+
+
 def test_a_stream_that_stays_open_after_its_last_event_is_complete(chat, api, model_server):
     model_server.script(Reply(raw=stream(api, Reply("All there.")), broken="hang"))
 
@@ -75,6 +89,7 @@ def test_a_refused_request_is_retried_and_costs_nothing(chat, model_server):
         (Reply(status=307, headers={"Location": "/elsewhere"}), 1, "HTTP 307"),
         (Reply(raw=b"<html>Welcome</html>"), 2, "baseUrl may be wrong"),
         (Reply(raw=b'{"choices": [{"finish_reason": "content_filter"}]}'), 1, "the model refused"),
+        (Reply(" \n"), 2, "no reply in 2 attempt(s): the reply was empty"),
     ],
 )
 def test_a_failure_ends_the_run_with_its_cause(chat, model_server, reply, attempts, said):
