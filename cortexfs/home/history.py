@@ -31,6 +31,9 @@ USER_OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "rebase-merge
 LOCKING_SECONDS = 30
 """How far from the time of a claim its lock files may have been written."""
 
+SecretCheck = Callable[[bytes], str | None]
+"""Which secret keeps this content out of a commit, if any."""
+
 
 class Change(Model, frozen=True):
     message: str
@@ -55,15 +58,10 @@ class Arrears(Model, frozen=True):
 
 
 class History:
-    def __init__(
-        self,
-        home: Home,
-        secret_in: Callable[[bytes], str | None] = lambda _: None,
-        warn: Callable[[str], None] = LOG.warning,
-    ) -> None:
+    def __init__(self, home: Home, secret_in: SecretCheck, warn: Callable[[str], None] = LOG.warning) -> None:
         self._home = home
         self._git = Git.pinned(home.root, home.root / ".git")
-        self._file = home.meta / "history-pending.json"
+        self._file = _arrears_file(home)
         self._secret_in = secret_in
         self._warn = warn
         self._turn = asyncio.Lock()
@@ -79,10 +77,6 @@ class History:
     def commit_blocking(self, paths: Iterable[Path], message: str) -> bool:
         """For code that runs before the event loop, or already in a worker thread."""
         return self._report(*self._settle([self._change(paths, message)]))
-
-    def waiting(self) -> list[str]:
-        """The subjects of the commits that could not be made yet."""
-        return [change.message.partition("\n")[0] for change in self._read().changes]
 
     def _change(self, paths: Iterable[Path], message: str) -> Change:
         root = self._home.root
@@ -101,7 +95,7 @@ class History:
         warnings: list[str] = []
         try:
             with short_lock(self._home, "history"):
-                before = self._read()
+                before = _read(self._file)
                 changes = (*before.changes, *(change for change in new if change.paths))
                 after = self._work_off(replace(before, changes=changes), warnings)
                 self._write(after)
@@ -197,14 +191,6 @@ class History:
         commit = self._git.commit_tree(tree, [head] if head else [], change.message)
         return commit, files.difference(staged)
 
-    def _read(self) -> Arrears:
-        try:
-            return msgspec.json.decode(self._file.read_bytes(), type=Arrears)
-        except FileNotFoundError:
-            return Arrears()
-        except msgspec.DecodeError as error:
-            raise DamageError(f"{self._file} is damaged: {error}. Move it away to go on.") from error
-
     def _write(self, arrears: Arrears) -> None:
         if arrears == Arrears():
             self._file.unlink(missing_ok=True)
@@ -213,12 +199,21 @@ class History:
             replace_file(self._file, to_json(arrears, indent=2))
 
 
+def waiting_commits(home: Home) -> list[str]:
+    """The subjects of the commits that could not be made yet."""
+    return [change.message.partition("\n")[0] for change in _read(_arrears_file(home)).changes]
+
+
+def either(first: SecretCheck, second: SecretCheck) -> SecretCheck:
+    return lambda data: first(data) or second(data)
+
+
 def restore_refs(home: Home) -> None:
     """After `git gc` the folder is empty, and a copy that drops empty folders is then no repository."""
     (home.root / ".git" / "refs").mkdir(exist_ok=True)
 
 
-def stage_clean(git: Git, names: Sequence[str], secret_in: Callable[[bytes], str | None]) -> dict[str, str]:
+def stage_clean(git: Git, names: Sequence[str], secret_in: SecretCheck) -> dict[str, str]:
     """Stage these paths, but for the files that hold a secret. Returns those, each with its secret.
 
     Git is given the very bytes that were checked, since a file may be saved again at any moment.
@@ -238,6 +233,19 @@ def stage_clean(git: Git, names: Sequence[str], secret_in: Callable[[bytes], str
     git.unstage(name for name in names if name not in present)
     git.stage(sorted(present - plain))
     return withheld
+
+
+def _arrears_file(home: Home) -> Path:
+    return home.meta / "history-pending.json"
+
+
+def _read(file: Path) -> Arrears:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Arrears)
+    except FileNotFoundError:
+        return Arrears()
+    except msgspec.DecodeError as error:
+        raise DamageError(f"{file} is damaged: {error}. Move it away to go on.") from error
 
 
 def _postponed(arrears: Arrears, error: Exception, warnings: list[str]) -> Arrears:

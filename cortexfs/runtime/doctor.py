@@ -13,7 +13,7 @@ from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config, Library, problems_of
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError
-from cortexfs.home.history import History
+from cortexfs.home.history import waiting_commits
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.providers.catalog import Catalog
@@ -95,7 +95,7 @@ def _records(home: Home) -> Iterator[Finding]:
             yield Finding("error", "records", each.message)
     if not problems:
         yield Finding("ok", "records", "Every journal and body verifies.")
-    for message in History(home).waiting():
+    for message in waiting_commits(home):
         yield Finding(
             "warning", "history", f"Not yet committed: {message}. `cortexfs doctor --repair` retries."
         )

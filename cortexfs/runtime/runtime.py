@@ -12,6 +12,7 @@ from cortexfs.config.experiment import Experiment
 from cortexfs.config.first_use import prepare_home
 from cortexfs.endpoint.port import OwnerPort
 from cortexfs.errors import RecordingError
+from cortexfs.home.history import waiting_commits
 from cortexfs.home.lock import HomeLock
 from cortexfs.home.paths import Home
 from cortexfs.runtime.awake import KeepAwake
@@ -104,7 +105,7 @@ class Runtime(Steering):
         self.spawn(self.config.watch(self._reloaded, resident=self.resident))
         self.spawn(self._mailroom.watch() if self.resident else self._mailroom.poll())
         self.spawn(self.plugins.report_interrupted(self.store, unfinished))
-        if self.history.waiting():
+        if waiting_commits(self.home):
             self.spawn(self._retry_commits())
         if self.resident:
             self.spawn(self.dispatch.serve())

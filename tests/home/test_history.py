@@ -7,10 +7,14 @@ from pathlib import Path
 import pytest
 
 from cortexfs.home.create import ensure_home
-from cortexfs.home.history import History
+from cortexfs.home.history import History, waiting_commits
 from tests.support.repositories import commit, git, write
 
 NOTE = "context/a [b]/artifact.md"
+
+
+def no_secret(data):
+    return None
 
 
 @pytest.fixture
@@ -76,7 +80,7 @@ async def test_a_leftover_index_lock_costs_no_commit(home, save):
     assert await save("two")
     assert versions(home) == ["one", "two"]
     (home.root / ".git/index.lock").unlink()
-    assert await History(home).retry()
+    assert await History(home, no_secret).retry()
     assert git(home.root, "status", "--porcelain") == ""
 
 
@@ -85,11 +89,11 @@ async def test_commits_that_had_to_wait_keep_their_own_content(home, save, warni
     (home.root / ".git" / obstacle).touch()
     assert not await save("one")
     assert not await save("two")
-    assert History(home).waiting() == ["one", "two"]
+    assert waiting_commits(home) == ["one", "two"]
     assert "tried again" in warnings[0]
     (home.root / ".git" / obstacle).unlink()
     commit(home.root, {"mine.md": "x"})
-    assert await History(home).retry()
+    assert await History(home, no_secret).retry()
     assert versions(home) == ["one", "two"]
     assert git(home.root, "status", "--porcelain") == ""
 
@@ -97,7 +101,7 @@ async def test_commits_that_had_to_wait_keep_their_own_content(home, save, warni
 async def test_a_folder_commit_takes_in_deletions(home, save):
     await save("one")
     (home.root / NOTE).unlink()
-    assert await History(home).commit([home.root / "context", home.hooks], "Remove\0 it\x1b[2J")
+    assert await History(home, no_secret).commit([home.root / "context", home.hooks], "Remove\0 it\x1b[2J")
     assert git(home.root, "ls-tree", "-r", "HEAD", "context") == ""
     assert git(home.root, "log", "-1", "--format=%s") == "Remove  it [2J"
 
@@ -127,7 +131,7 @@ def dying_git(home, tmp_path, monkeypatch):
 SAVE = """
 from pathlib import Path
 from cortexfs.home.history import History, Home
-History(Home.locate()).commit_blocking([Path("context")], "one")
+History(Home.locate(), lambda _: None).commit_blocking([Path("context")], "one")
 """
 
 
@@ -153,9 +157,9 @@ async def test_a_lock_stays_while_a_git_that_could_hold_it_runs(home, save, dyin
     assert not await save("one")
     batch = ["git", "cat-file", "--batch-check"]
     with subprocess.Popen(batch, cwd=home.root, stdin=subprocess.PIPE):
-        assert not await History(home).retry()
+        assert not await History(home, no_secret).retry()
         assert (home.root / ".git/HEAD.lock").exists()
-    assert await History(home).retry()
+    assert await History(home, no_secret).retry()
 
 
 def test_a_signal_to_the_terminals_processes_lets_git_finish(home, save, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from cortexfs.archive.merging.histories import MERGED
 from cortexfs.config.library import Library
 from cortexfs.config.source import Source
 from cortexfs.errors import ConflictError, NotFoundError
-from cortexfs.home.history import History
+from cortexfs.home.history import History, either
 from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 
@@ -29,10 +29,7 @@ def accept(home: Home, paths: list[str]) -> list[Offer]:
     chosen = list(dict.fromkeys(_choose(home, waiting, path) for path in paths))
     before = Library(Source(home))
     after = Library(Source(home, {offer.path: before.source.read(offer.incoming) for offer in chosen}))
-
-    def secret_in(data: bytes) -> str | None:
-        return before.secret_in(data) or after.secret_in(data)
-
+    secret_in = either(before.secret_in, after.secret_in)
     for live in (home.root / offer.path for offer in chosen):
         if live.is_file() and (secret := secret_in(live.read_bytes())):
             raise ConflictError(

@@ -6,7 +6,7 @@ source's configuration, except the one that reads its HEAD.
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -15,7 +15,7 @@ from pathlib import Path
 from cortexfs.errors import ConflictError
 from cortexfs.home.create import IGNORED, VERSIONED
 from cortexfs.home.git import Git, commit_text, nul_joined
-from cortexfs.home.history import USER_OPERATIONS, stage_clean
+from cortexfs.home.history import USER_OPERATIONS, SecretCheck, stage_clean
 from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
 
@@ -39,9 +39,7 @@ class Difference:
 
 
 class Histories:
-    def __init__(
-        self, target: Home, source: Home, scratch: Path, secret_in: Callable[[bytes], str | None]
-    ) -> None:
+    def __init__(self, target: Home, source: Home, scratch: Path, secret_in: SecretCheck) -> None:
         self._target, self._source, self._scratch = target, source, scratch
         self.secret_in = secret_in
         self._own = Git.pinned(target.root, target.root / ".git")
@@ -58,9 +56,7 @@ class Histories:
 
     @classmethod
     @contextmanager
-    def compare(
-        cls, target: Home, source: Home, secret_in: Callable[[bytes], str | None]
-    ) -> Iterator["Histories"]:
+    def compare(cls, target: Home, source: Home, secret_in: SecretCheck) -> Iterator["Histories"]:
         for name in USER_OPERATIONS:
             if (target.root / ".git" / name).exists():
                 raise ConflictError(f"A Git operation is in progress in {target.root}. Finish it first.")

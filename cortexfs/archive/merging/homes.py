@@ -22,7 +22,7 @@ from cortexfs.config.library import Library
 from cortexfs.config.source import Source
 from cortexfs.errors import CortexError, NotFoundError
 from cortexfs.home.create import check_format
-from cortexfs.home.history import History, restore_refs
+from cortexfs.home.history import History, either, restore_refs
 from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 from cortexfs.record.pending import PendingLedger
@@ -52,11 +52,7 @@ def merge_homes(
     source: Home, target: Home, *, dry_run: bool = False, moving: Leftovers | None = None
 ) -> tuple[list[Change], int]:
     """The changes, and the count of new commits. The caller owns the target, unless it only previews."""
-    ours, theirs = (Library(Source(home)) for home in (target, source))
-
-    def secret_in(data: bytes) -> str | None:
-        return ours.secret_in(data) or theirs.secret_in(data)
-
+    secret_in = either(Library(Source(target)).secret_in, Library(Source(source)).secret_in)
     restore_refs(target)
     if not dry_run:
         History(target, secret_in).commit_blocking([], "")  # Commits that wait go first.
