@@ -3,12 +3,10 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from decimal import Decimal
 
 import click
 
 from cortexfs.home.model import to_json
-from cortexfs.reports.phrases import usd
 from cortexfs.text import safe
 
 
@@ -69,11 +67,6 @@ def _columns() -> int:
     import shutil
 
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-
-
-def cost(total: Decimal | None, known: Decimal) -> str:
-    """While some call's cost is unknown, or still to come, only a lower bound can be given."""
-    return f"{usd(known)}+?" if total is None else usd(total)
 
 
 def duration(seconds: float) -> str:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from cortexfs.cli.output import cost, duration, local_time, one_line
+from cortexfs.cli.output import duration, local_time, one_line
 from cortexfs.cli.prompt import how_to_answer
 from cortexfs.errors import Exit
 from cortexfs.reports.narration import Told
-from cortexfs.reports.phrases import spend, usd, verdict
+from cortexfs.reports.phrases import cost, spend, usd, verdict
 from cortexfs.reports.results import RunResult
 from cortexfs.sessions.events import RunOptions
 from cortexfs.sessions.recovery import WAITING_FOR_PERSON

@@ -9,13 +9,13 @@ import click
 from cortexfs.cli.completion import session_ids
 from cortexfs.cli.data import note_kept
 from cortexfs.cli.invocation import Invocation, invoked, read_text
-from cortexfs.cli.output import cost, echo, fields, local_time, note, one_line, table
+from cortexfs.cli.output import echo, fields, local_time, note, one_line, table
 from cortexfs.cli.quantities import mebibytes
 from cortexfs.cli.stats import account_fields
 from cortexfs.home.model import to_json
 from cortexfs.record.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from cortexfs.reports import evidence
-from cortexfs.reports.phrases import usd
+from cortexfs.reports.phrases import cost, usd
 from cortexfs.reports.search import LIMIT, Match
 from cortexfs.reports.sessions import SessionRow, session_named
 from cortexfs.reports.transcript import PREVIEW, TOOL_PREVIEW
@@ -121,7 +121,7 @@ def _rows(rows: list[SessionRow]) -> None:
         (
             [
                 *(row.id, _status(row.status, row.stop_reason), row.agent),
-                cost(row.cost_usd, row.known_cost_usd),
+                cost(row.cost_usd, row.known_cost_usd, row.historical_usd),
                 *(local_time(row.updated_at), row.damage or row.title),
             ]
             for row in rows

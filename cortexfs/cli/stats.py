@@ -9,11 +9,11 @@ import click
 from cortexfs.cli import charts
 from cortexfs.cli.completion import run_ids
 from cortexfs.cli.invocation import Invocation, invoked
-from cortexfs.cli.output import cost, duration, echo, fields, local_time, note, one_line, table
+from cortexfs.cli.output import duration, echo, fields, local_time, note, one_line, table
 from cortexfs.cli.quantities import AGE
 from cortexfs.home.model import to_json
 from cortexfs.record.accounting import Accounting
-from cortexfs.reports.phrases import counted, usd
+from cortexfs.reports.phrases import cost, counted, usd
 from cortexfs.reports.run_stats import Comparison, RunStats, SessionShare, StepShare
 from cortexfs.reports.stats import HomeStats, Share
 from cortexfs.runtime.api import stats as api
@@ -57,10 +57,9 @@ def stats(
 
 def _cost(share: Spender) -> str:
     accounting = share.accounting
-    own = cost(None if accounting.unknown_calls else share.known_usd, share.known_usd)
-    if not accounting.usd.historical:
-        return own
-    return f"{own} + " * bool(accounting.calls) + f"{usd(accounting.usd.historical)} historical"
+    return cost(
+        None if accounting.unknown_calls else share.known_usd, share.known_usd, accounting.usd.historical
+    )
 
 
 def _worth(share: Spender) -> Decimal:

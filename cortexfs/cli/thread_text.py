@@ -2,7 +2,6 @@
 
 from cortexfs.cli.answer import print_question
 from cortexfs.cli.output import (
-    cost,
     duration,
     echo,
     fields,
@@ -12,7 +11,7 @@ from cortexfs.cli.output import (
     print_patch,
     table,
 )
-from cortexfs.reports.phrases import spend, usd, verdict
+from cortexfs.reports.phrases import cost, spend, usd, verdict
 from cortexfs.reports.threads import StepView, ThreadRow, ThreadView
 from cortexfs.runtime.api.threads import AgentChoice, Changed, Diff, TemplateChoice, Undone
 from cortexfs.text import shorten
@@ -31,7 +30,7 @@ def print_list(rows: list[ThreadRow]) -> None:
                 standing(row),
                 row.template_name,
                 row.step_count,
-                cost(row.total_cost_usd, row.known_cost_usd),
+                cost(row.total_cost_usd, row.known_cost_usd, row.historical_usd),
                 local_time(row.created_at),
                 row.user_message,
             )

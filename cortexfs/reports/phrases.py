@@ -2,13 +2,22 @@
 
 from decimal import Decimal
 
-from cortexfs.record.accounting import Accounting
+from cortexfs.record.accounting import ZERO, Accounting
 
 
 def usd(amount: Decimal | float | None) -> str:
     if amount is None:
         return "unknown"
     return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
+
+
+def cost(total: Decimal | None, known: Decimal, historical: Decimal = ZERO) -> str:
+    """While some call's cost is unknown, or still to come, only a lower bound can be given.
+
+    What was imported is no spend here, but it was not free.
+    """
+    own = f"{usd(known)}+?" if total is None else usd(total)
+    return f"{own} + " * (total != 0) + f"{usd(historical)} historical" if historical else own
 
 
 def counted(count: int, noun: str) -> str:
@@ -29,8 +38,10 @@ def spend(accounting: Accounting) -> str:
     if money.total is None:
         known = f", {usd(money.billed)} known" if money.billed else ""
         parts.append(f"cost unknown for {accounting.unknown_calls}{known}")
-    elif money.total or not money.subscription_equivalent:
+    elif money.total or not (money.subscription_equivalent or money.historical):
         parts.append(usd(money.total))
     if money.subscription_equivalent:
         parts.append(f"worth {usd(money.subscription_equivalent)} on a subscription")
+    if money.historical:
+        parts.append(f"{usd(money.historical)} historical")
     return " · ".join(parts)

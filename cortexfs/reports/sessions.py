@@ -47,6 +47,8 @@ class SessionRow(Shape, frozen=True):
     """Itself and its descendants."""
     cost_usd: Decimal | None
     known_cost_usd: Decimal
+    historical_usd: Decimal
+    """Spent elsewhere, before an import. It is no part of the other two."""
     created_at: datetime | None
     updated_at: datetime | None
     damage: str | None
@@ -229,6 +231,7 @@ def session_row(summary: Summary, presence: Presence) -> SessionRow:
         summary.sessions,
         known_cost(totals),
         totals.known,
+        totals.historical,
         summary.created_at,
         summary.updated_at,
         summary.damage,

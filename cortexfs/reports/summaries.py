@@ -53,6 +53,7 @@ class ThreadSummary(Model, frozen=True, gc=False):
     cleaned: bool = False
     partial_cost_usd: Decimal = ZERO
     """What is known, when `cost_usd` is not."""
+    historical_usd: Decimal = ZERO
 
 
 class Summary(Model, frozen=True, gc=False):
@@ -181,6 +182,7 @@ def _summarize_thread(tree: Tree, thread: Thread) -> ThreadSummary:
         f"{thread.task.project}/{thread.task.id}" if thread.task else None,
         thread.cleaned,
         totals.known if totals.unknown_calls else ZERO,
+        totals.historical,
     )
 
 

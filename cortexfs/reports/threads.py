@@ -41,6 +41,8 @@ class ThreadRow(Shape, frozen=True):
     total_cost_usd: Decimal | None
     known_cost_usd: Decimal
     """Without the calls whose cost is unknown, such as one that is under way."""
+    historical_usd: Decimal
+    """Spent elsewhere, before an import. It is no part of the other two."""
     session_id: str
     run_id: str
     parent_id: str | None
@@ -159,6 +161,7 @@ def _row(thread: ThreadSummary, key: str, presence: Presence) -> ThreadRow:
         thread.steps,
         thread.cost_usd,
         thread.cost_usd or thread.partial_cost_usd,
+        thread.historical_usd,
         qualified(thread.session, key),
         thread.run,
         thread.parent,

@@ -155,6 +155,21 @@ def test_an_imported_run_is_compared_by_what_it_cost(pair, tmp_path):
     assert "as a rollout" in pair("import", tmp_path / "run.json", code=2).stderr
 
 
+def test_lists_show_what_imported_work_cost_apart_from_new_spend(pair, tmp_path):
+    run = pair.events("send", "hello")[-1]
+    pair("export", run["sessionId"], "-o", tmp_path / "run.zip")
+    session = pair.json("import", tmp_path / "run.zip")["sessionId"]
+    (thread,) = (row for row in pair.json("thread", "list", "--all") if row["sessionId"] == session)
+    assert (thread["totalCostUsd"], thread["historicalUsd"]) == (0, run["accounting"]["usd"]["total"])
+    for command in (("session", "list"), ("thread", "list", "--all"), ("thread", "status", thread["id"])):
+        assert "$0.0004 historical" in pair(*command).stdout
+        assert "$0.00 " not in pair(*command).stdout
+    new = pair.events("send", "again", "--session", session)[-1]["accounting"]["usd"]["total"]
+    (row,) = (row for row in pair.json("session", "list") if row["id"] == session)
+    assert (row["costUsd"], row["historicalUsd"]) == (new, thread["historicalUsd"])
+    assert f"${new:.4f} + $0.0004 historical" in pair("session", "list").stdout
+
+
 def test_spend_is_split_by_step_agent_and_session_and_never_counted_twice(pair, model_server):
     pair.define("agents", "writer", {"tools": ["Agent"]})
     task = Call("task", {"description": "help", "prompt": "help", "subagent_type": "critic"})

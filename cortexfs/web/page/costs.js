@@ -18,12 +18,9 @@ export const spending = ({ calls, attempts, unknownCalls, tokens, usd: money }) 
     "Output tokens": tokens.output.toLocaleString(),
   });
 
-/** The cost of one agent, model, step or session. What was imported is no spend here, but it was not free. */
-export function shareCost({ accounting, knownUsd }) {
-  const own = cost(accounting.unknownCalls ? null : knownUsd, knownUsd);
-  if (!(accounting.usd.historical > 0)) return own;
-  return `${accounting.calls ? `${own} + ` : ""}${usd(accounting.usd.historical)} historical`;
-}
+/** The cost of one agent, model, step or session. */
+export const shareCost = ({ accounting, knownUsd }) =>
+  cost(accounting.unknownCalls ? null : knownUsd, knownUsd, accounting.usd.historical);
 
 const shares = (title, name, rows) =>
   table(

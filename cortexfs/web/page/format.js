@@ -5,8 +5,14 @@ export function usd(amount) {
   return `$${Number(amount).toFixed(amount > 0 && amount < 1 ? 4 : 2)}`;
 }
 
-/** While some call's cost is unknown, or still to come, only a lower bound can be given. */
-export const cost = (total, known) => (total == null && known > 0 ? `at least ${usd(known)}` : usd(total));
+/**
+ * While some call's cost is unknown, or still to come, only a lower bound can be given.
+ * What was imported is no spend here, but it was not free.
+ */
+export function cost(total, known, historical = 0) {
+  const own = total == null && known > 0 ? `at least ${usd(known)}` : usd(total);
+  return historical > 0 ? `${total === 0 ? "" : `${own} + `}${usd(historical)} historical` : own;
+}
 
 export function duration(milliseconds) {
   if (milliseconds == null) return "";

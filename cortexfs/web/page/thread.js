@@ -21,7 +21,7 @@ function summary(view) {
     ui.facts({
       Template: view.templateName,
       Steps: view.steps.length,
-      Cost: cost(view.totalCostUsd, known(view.accounting.usd)),
+      Cost: cost(view.totalCostUsd, known(view.accounting.usd), view.accounting.usd.historical),
       Started: when(view.createdAt),
       "Ended by": words(view.stopReason),
       Workspace: view.workspace?.worktree?.branch ?? view.workspace?.name,
