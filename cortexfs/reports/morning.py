@@ -76,7 +76,8 @@ def _project(desk: Desk, project: Project, since: datetime, secrets: Secrets) ->
     try:
         board = project.read()
     except CortexError as error:
-        return ProjectReport(project.name, project.branch, [], [], 0, [str(error)], ["cortexfs task lint"])
+        problem = masked_text(str(error), secrets)
+        return ProjectReport(project.name, project.branch, [], [], 0, [problem], ["cortexfs task lint"])
     problems = [f"Task {id}: {fault}." for id, fault in faults(board, desk.knows_template)]
     problems += [f"Task {id}: {advice(desk.home, board, id)}" for id in stranded(board)]
     try:
@@ -84,6 +85,7 @@ def _project(desk: Desk, project: Project, since: datetime, secrets: Secrets) ->
     except CortexError as error:
         files = []
         problems.append(str(error))
+    problems = [masked_text(problem, secrets) for problem in problems]
     shown = [_task(desk, board, task, since, secrets) for task in board if _is_news(board, task, since)]
     queued = sum(task.live for task in board) - sum(board[task.id].live for task in shown)
     commands = list(_commands(project.name, shown, landable=bool(files)))

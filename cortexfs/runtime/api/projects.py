@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatch.dispatcher import Hold
-from cortexfs.backlog.masking import masked_patch
+from cortexfs.backlog.masking import masked_patch, masked_text
 from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import faults, ready
 from cortexfs.backlog.stranded import advice, stranded
@@ -90,7 +91,9 @@ def lint_tasks(home: Home, request: InProject) -> list[Fault]:
         except CortexError as error:
             found.append(Fault(project.name, None, "error", str(error)))
     strays = ((name, text) for name, text in overlooked(home) if request.project in (None, name))
-    return [*found, *(Fault(name, None, "warning", text) for name, text in strays)]
+    found += [Fault(name, None, "warning", text) for name, text in strays]
+    secrets = known_secrets(desk.config)
+    return [replace(fault, message=masked_text(fault.message, secrets)) for fault in found]
 
 
 @direct("GET", "/v1/projects/diff")
