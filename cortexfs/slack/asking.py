@@ -1,5 +1,7 @@
 """Questions in a topic. A button names its question; a typed reply can only be placed by its order."""
 
+from msgspec.structs import replace
+
 from cortexfs.reports.lookup import plain
 from cortexfs.runtime.api.questions import OpenQuestion
 from cortexfs.sessions.events import ReplyAnchor
@@ -10,6 +12,11 @@ from cortexfs.threads.notices import read_decision
 from cortexfs.threads.state import thread_of_gate
 from cortexfs.tools.base import Answer, Question
 
+TOO_LONG = (
+    "This request is too long to show whole in Slack, so it can only be refused here. "
+    "Read and allow it with `cortexfs answer`, or on the web page."
+)
+_REFUSE = Choice("Refuse", "no")
 _HOW_TO_ANSWER = {
     "approval": "Approve it with the button, or reply here to send the work back with your words.",
     "permission": "Answer with a button, or reply here to refuse with your reason.",
@@ -17,7 +24,7 @@ _HOW_TO_ANSWER = {
 }
 _CHOICES = {
     "approval": (Choice("Approve", "yes"),),
-    "permission": (Choice("Allow", "yes"), Choice("Always allow", "always"), Choice("Refuse", "no")),
+    "permission": (Choice("Allow", "yes"), Choice("Always allow", "always"), _REFUSE),
     "question": (),
 }
 
@@ -28,6 +35,14 @@ def asking(
     always = [f'"Always allow" adds this rule to the project: {rule}'] if rule else []
     lines = [text, *(f"- {option}" for option in options), *always, _HOW_TO_ANSWER[kind]]
     return Post(anchor.channel, anchor.message, "\n".join(lines), asks=_name(id), choices=_CHOICES[kind])
+
+
+def when_cut(post: Post) -> Post:
+    """What goes in place of a post whose middle must be left out. Nobody may allow what they cannot read."""
+    if post.choices != _CHOICES["permission"]:
+        return post
+    text = post.text.removesuffix(_HOW_TO_ANSWER["permission"]) + TOO_LONG
+    return replace(post, text=text, choices=(_REFUSE,))
 
 
 def by_name(waiting: list[OpenQuestion]) -> dict[str, OpenQuestion]:

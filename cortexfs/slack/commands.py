@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cortexfs.errors import CortexError, NotFoundError
-from cortexfs.reports.phrases import spend, usd, verdict
+from cortexfs.reports.phrases import cost, spend, usd, verdict
 from cortexfs.reports.threads import ThreadRow, ThreadView, list_threads, thread_status
 from cortexfs.runtime.api.questions import OpenQuestion, open_in
 from cortexfs.runtime.api.threads import list_agents, list_templates
 from cortexfs.runtime.operations import Nothing
 from cortexfs.sessions.events import RunOptions
-from cortexfs.slack.asking import answer_of, asking, by_name, could_see, grants
-from cortexfs.slack.channel import Incoming
+from cortexfs.slack.asking import TOO_LONG, answer_of, asking, by_name, could_see, grants
+from cortexfs.slack.channel import Incoming, Post
 from cortexfs.slack.memory import Memory, Topic, topic_key
 from cortexfs.slack.outbox import Outbox
 from cortexfs.text import shorten
@@ -136,7 +136,7 @@ class Command:
         if name not in waiting:
             return CLOSED
         question, text = waiting[name], self._incoming.text
-        await self._runtime.answer(question.id, answer_of(question, text))
+        await self._answer(question)
         return (
             f"{'Granted' if grants(question, text) else 'Refused'}: {shorten(question.text, SHOWN_QUESTION)}"
         )
@@ -152,11 +152,21 @@ class Command:
             return UNSEEN
         if grants(question, text) and not last.is_first:
             return UNCLEAR
-        await self._runtime.answer(question.id, answer_of(question, text))
+        await self._answer(question)
         # Any question that is new by now gets its post from the run.
         others = waiting.keys() - {last.question}
         self._ask_again({id: each for id, each in self._questions(topic).items() if id in others})
         return None
+
+    async def _answer(self, question: OpenQuestion) -> None:
+        answer = answer_of(question, self._incoming.text)
+        if answer.allow and self._outbox.would_cut(self._asking(question)):
+            raise CortexError(f"Nothing was granted. {TOO_LONG}")
+        await self._runtime.answer(question.id, answer)
+
+    def _asking(self, question: OpenQuestion) -> Post:
+        anchor = self._incoming.anchor
+        return asking(anchor, question.id, question.kind, question.text, question.options, question.rule)
 
     def _questions(self, topic: Topic) -> dict[str, OpenQuestion]:
         with self._runtime.holding(topic.thread) as tree:
@@ -165,10 +175,7 @@ class Command:
     def _ask_again(self, waiting: dict[str, OpenQuestion]) -> None:
         anchor = self._incoming.anchor
         if waiting and not self._outbox.will_ask(anchor.channel, anchor.message):
-            id, question = next(iter(waiting.items()))
-            self._outbox.add(
-                asking(anchor, id, question.kind, question.text, question.options, question.rule)
-            )
+            self._outbox.add(self._asking(next(iter(waiting.values()))))
 
     async def _cancel(self, id: str) -> str | None:
         if not (id or self._topic):
@@ -217,9 +224,8 @@ def _standing(thread: ThreadRow | ThreadView) -> str:
 
 def _row(row: ThreadRow) -> str:
     message = " ".join(row.user_message.split())[:80]
-    return (
-        f"{row.id} {row.template_name or 'agent'}: {_standing(row)} · {usd(row.total_cost_usd)} · {message}"
-    )
+    spent = cost(row.total_cost_usd, row.known_cost_usd, row.historical_usd)
+    return f"{row.id} {row.template_name or 'agent'}: {_standing(row)} · {spent} · {message}"
 
 
 def _status(view: ThreadView) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cortexfs.record.ids import new_id
 from cortexfs.record.secrets import Secrets
+from cortexfs.slack.asking import when_cut
 from cortexfs.slack.channel import Channel, Post, RejectedError, UnavailableError
 from cortexfs.slack.memory import Memory, Shown, topic_key
 
@@ -55,12 +56,20 @@ class Outbox:
             each.asks and (each.channel, each.topic) == (channel, topic) for each in self._state.outbox
         )
 
+    def would_cut(self, post: Post) -> bool:
+        return len(self._split(post)) > MAX_PIECES
+
+    def _split(self, post: Post) -> list[str]:
+        return self._channel.split(self._secrets.mask(post.text))
+
     def _pieces(self, post: Post) -> list[Post]:
         """Of a long text the end is kept too: it has the verdict, or the question."""
-        texts = self._channel.split(self._secrets.mask(post.text))
+        texts = self._split(post)
         if post.card:
             return [replace(post, text=texts[0], key=post.card)]
         if len(texts) > MAX_PIECES:
+            post = when_cut(post)
+            texts = self._split(post)
             texts[MAX_PIECES - 2 : -2] = [CUT]
         pieces = [replace(post, text=text, key=new_id("post")) for text in texts if text.strip()]
         return [replace(piece, choices=()) for piece in pieces[:-1]] + pieces[-1:]

@@ -1,5 +1,7 @@
 """A reply in Slack never approves or allows what its writer has not seen."""
 
+import json
+
 from tests.support.cli import wait_until
 from tests.support.model_server import Call
 from tests.threads.team import Hold, append, edge, write
@@ -111,3 +113,24 @@ def test_a_yes_during_an_added_step_does_not_approve_work_that_is_still_changing
     hold.released.set()
     wait_until(lambda: team.heard["publisher"] or str(slack.under(topic)).count("'Approve'") == 2)
     assert not team.heard["publisher"]
+
+
+def test_a_request_whose_middle_is_left_out_cannot_be_allowed_in_slack(team, slack, workspace):
+    padding = "x" * 20_000
+    team.agent("worker", Call("Bash", {"command": f"echo {padding}; touch unseen; echo {padding}"}), "done")
+    settings = json.loads((team.cortexfs.home.config / "settings.json").read_text())
+    team.cortexfs.write(
+        "config/settings.json", settings | {"permissions": [{"tool": "Bash", "action": "ask"}]}
+    )
+    server = team.cortexfs.serve()
+    topic = slack.say("!thread worker Run")
+    asked = wait_until(
+        lambda: next((m for m in slack.under(topic) if "Refuse" in str(m.get("blocks"))), None)
+    )
+    assert [button["text"]["text"] for button in asked["blocks"][-1]["elements"]] == ["Refuse"]
+    slack.say("yes", under=topic)
+    slack.expect(topic, "Nothing was granted")
+    assert len(server.get("/v1/questions")) == 1
+    slack.click(asked, "Refuse")
+    slack.expect(topic, "completed", card=True)
+    assert not (workspace / "unseen").exists()
