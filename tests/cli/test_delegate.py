@@ -26,6 +26,16 @@ def test_a_detached_delegation_is_counted_and_cancelled(cortexfs, model):
     assert cortexfs.json("delegate", "concurrency")["running"] == 0
 
 
+def test_cancelling_a_delegation_takes_no_other_kind_of_id(cortexfs, model):
+    model.respond(Reply("Hm", broken="hang"))
+    server = cortexfs.serve()
+    started = cortexfs.json("send", "hi", "--detach")
+    for key in ("runId", "threadId", "sessionId"):
+        assert server.request("POST", f"/v1/delegations/{started[key]}/cancel", {})[0] == 404
+    assert "no delegation" in cortexfs("delegate", "cancel", started["runId"], code=2).stderr
+    assert cortexfs.json("thread", "status", started["threadId"])["status"] == "running"
+
+
 def test_an_unknown_agent_starts_nothing(cortexfs, model):
     assert "explorer" in cortexfs("delegate", "start", "exploder", "look", code=2).stderr
     assert model.requests == []

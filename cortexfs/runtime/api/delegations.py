@@ -9,6 +9,7 @@ from cortexfs.delegation.events import OutputContract, WorktreeRequest
 from cortexfs.home.model import Model
 from cortexfs.home.paths import Home
 from cortexfs.reports import sessions as views
+from cortexfs.reports.lookup import not_found
 from cortexfs.runtime.api.runs import Cancelled
 from cortexfs.runtime.operations import ById, Nothing, direct, owned
 from cortexfs.runtime.orders import Folder, Order, Started, absolute
@@ -72,6 +73,8 @@ def show_delegation(home: Home, request: ById) -> views.DelegationDetail:
 @owned("POST", "/v1/delegations/{id}/cancel")
 async def cancel_delegation(runtime: "Runtime", request: ById) -> Cancelled:
     """Cancel a delegation and those below it."""
+    if not request.id.startswith("ctx_"):
+        raise not_found(request.id, "ctx")
     await runtime.cancel(request.id)
     return Cancelled(request.id)
 
