@@ -1,7 +1,6 @@
 """Commands that start a run: their options, where the run goes, and following it to its exit code."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,8 +34,6 @@ from cortexfs.runtime.orders import Order, Started
 P = ParamSpec("P")
 OrderT = TypeVar("OrderT", bound=Order)
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 class _InterruptedError(CortexError):
     exit_code = Exit.CANCELLED
@@ -53,12 +50,18 @@ class Runner(msgspec.Struct, frozen=True):
 
     def run(self, operation: Operation[OrderT, Any], order: OrderT) -> None:
         """Run the order to its end, or hand it to the server."""
+
+        async def interruptible() -> None:
+            routing = asyncio.create_task(self._route(operation, order))
+            with _on_ctrl_c(self.viewer, routing.cancel):
+                await routing
+
         require_utf8(order)
         if not self.attach:
             self.cli.prepare()
         try:
-            asyncio.run(self._route(operation, order))
-        except KeyboardInterrupt:
+            asyncio.run(interruptible())
+        except (KeyboardInterrupt, asyncio.CancelledError):
             raise _InterruptedError("Interrupted while starting or closing.") from None
 
     async def _route(self, operation: Operation[OrderT, Any], order: OrderT) -> None:
@@ -133,26 +136,40 @@ def cancelling(viewer: Viewer, cancel: Callable[[], Awaitable[object]]) -> Itera
         except CortexError as error:
             viewer.say(Line(str(error), "yellow"))
 
-    def on_signal(number: int) -> None:
+    def stop() -> None:
         if not attempts:
             attempts.append(loop.create_task(attempt()))
-            if number == signal.SIGINT:
-                viewer.say(Line("Cancelling. Press Ctrl-C again to leave at once.", "yellow"))
-        elif number == signal.SIGINT:
-            viewer.leave(_InterruptedError("Left before the cancellation was recorded."))
-            os._exit(Exit.CANCELLED)
 
     # Under `nohup`, a closed terminal is no reason to stop.
-    handled = [
-        each for each in STOP_SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN
-    ]
+    handled = [signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
     for number in handled:
-        loop.add_signal_handler(number, on_signal, number)
+        loop.add_signal_handler(number, stop)
     try:
-        yield
+        with _on_ctrl_c(viewer, stop):
+            yield
     finally:
         for number in handled:
             loop.remove_signal_handler(number)
+
+
+@contextmanager
+def _on_ctrl_c(viewer: Viewer, stop: Callable[[], object]) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+
+    def first(*_: object) -> None:
+        from cortexfs.runtime.impatience import OFFER, leave_on_next_ctrl_c
+
+        unrecorded = _InterruptedError("Left before the cancellation was recorded.")
+        leave_on_next_ctrl_c(partial(viewer.leave, unrecorded))
+        loop.call_soon_threadsafe(viewer.say, Line(OFFER, "yellow"))
+        loop.call_soon_threadsafe(stop)
+
+    usual = signal.signal(signal.SIGINT, first)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is first:
+            signal.signal(signal.SIGINT, usual)
 
 
 def amount(text: str) -> Decimal:

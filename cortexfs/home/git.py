@@ -1,7 +1,9 @@
 """Git as we run it: no hooks, no prompts, no need for an identity, and writes that reach the disk."""
 
 import os
+import signal
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -159,6 +161,27 @@ class Git:
     def commit_tree(self, tree: str, parents: Iterable[str], message: str) -> str:
         options = [part for parent in parents for part in ("-p", parent)]
         return self("commit-tree", tree, *options, stdin=commit_text(message))
+
+
+def end_running_gits(grace: float) -> None:
+    """For a process that is about to leave. Each Git has a session of its own, and would outlive it.
+
+    A write that is nearly done may finish. SIGTERM lets the others remove their `.lock` files.
+    """
+    import psutil
+
+    def running() -> Iterator[int]:
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):
+                if child.name() == "git" and child.status() != psutil.STATUS_ZOMBIE:
+                    yield child.pid
+
+    deadline = time.monotonic() + grace
+    while any(running()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    for pid in running():
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGTERM)
 
 
 def commit_text(message: str) -> bytes:

@@ -3,27 +3,42 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
 from cortexfs.errors import Exit
+from cortexfs.home.git import end_running_gits
 
-_OFFER = b"Stopping. Press Ctrl-C again to leave at once.\n"
+OFFER = "Stopping. Press Ctrl-C again to leave at once."
+GIT_GRACE_SECONDS = 1
+
+
+def leave_on_next_ctrl_c(last_words: Callable[[], object] = lambda: None) -> None:
+    """It ends us as a crash would, also while the event loop is held up."""
+
+    def leave(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # The last words may wait for a full pipe.
+        with ExitStack() as steps:  # They run from last to first, each also if another fails.
+            steps.callback(os._exit, Exit.CANCELLED)
+            steps.callback(end_running_gits, GIT_GRACE_SECONDS)
+            steps.callback(last_words)
+
+    signal.signal(signal.SIGINT, leave)
 
 
 @contextmanager
 def second_ctrl_c_leaves() -> Iterator[None]:
-    """The first does what it did before. After it, also past this block, another ends us as a crash would."""
+    """The first does what it did before. After it, also past this block, another ends us."""
     usual = signal.getsignal(signal.SIGINT)
     if not callable(usual) or threading.current_thread() is not threading.main_thread():
         yield
         return
 
     def first(number: int, frame: FrameType | None) -> None:
-        signal.signal(number, lambda *_: os._exit(Exit.CANCELLED))
+        leave_on_next_ctrl_c()
         with suppress(OSError):  # The terminal may be gone. `print` is not safe in a handler.
-            os.write(2, _OFFER)
+            os.write(2, f"{OFFER}\n".encode())
         usual(number, frame)
 
     signal.signal(signal.SIGINT, first)

@@ -1,4 +1,4 @@
-"""Git runs in a session of its own, so it outlasts a Ctrl-C and a kill."""
+"""Git runs in a session of its own, so it outlasts a first Ctrl-C and a kill."""
 
 import os
 import signal
@@ -43,14 +43,17 @@ def held(tasks, cortexfs, model_server, workspace, tmp_path):
     checkout.release()
 
 
-@pytest.mark.parametrize("command", [("task", "run"), ("serve", "--port", "0")])
-def test_a_second_ctrl_c_does_not_wait_for_git(held, cortexfs, command):
+@pytest.mark.parametrize(
+    "command", [("task", "run"), ("serve", "--port", "0"), ("thread", "run", "main", "hi", "--worktree")]
+)
+def test_a_second_ctrl_c_ends_a_git_that_hangs(held, cortexfs, command):
     process = cortexfs.start(*command)
     held.wait()
     process.send_signal(signal.SIGINT)
     assert any("Press Ctrl-C again" in line for line in process.stderr)
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
+    wait_until(held.is_over)
 
 
 def test_a_checkout_that_outlives_a_kill_leaves_the_next_one_alone(held, tasks, cortexfs, model_server):
