@@ -200,7 +200,7 @@ def test_a_task_tree_and_its_managers_checkpoints(page, server, home):
     artifact = home.projects / "app" / "manager" / parent / "artifact.md"
     artifact.parent.mkdir(parents=True, exist_ok=True)
     artifact.write_text("The plan\n")
-    assert History(home).commit_blocking([artifact], "A checkpoint")
+    assert History(home, lambda _: None).commit_blocking([artifact], "A checkpoint")
     page.get_by_role("link", name="Tasks").click()
     expect(page.locator(".tree ul")).to_contain_text("One part")
     page.get_by_role("link", name="Build it").click()
@@ -334,7 +334,7 @@ def test_stranded_work_is_read_and_merged(page, stranded, workspace):
     expect(page.locator("pre .added").last).to_have_text("+half")
     press(page, "Merge")
     press(page, "Merge it")
-    expect(page.get_by_text("cortexfs task land")).to_be_visible()
+    expect(page.get_by_role("link", name="Changes to land")).to_be_visible()
     assert git(workspace, "show", "cortex/app:draft").strip() == "half"
 
 
@@ -345,6 +345,28 @@ def test_stranded_work_is_discarded_and_its_commit_named(page, stranded, server,
     assert git(workspace, "show", f"{commit}:draft").strip() == "half"
     assert server.get("/v1/tasks") == []
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_project_is_read_and_landed(page, server, model_server, workspace):
+    repository(workspace)
+    model_server.script(Call("Write", {"file_path": "made", "content": "new\n"}), "Done.")
+    fields = {"project": "app", "text": "Build it", "doneWhen": "it works", "template": "main"}
+    id = server.post("/v1/tasks", fields | {"workspace": str(workspace)})["id"]
+    wait_until(lambda: server.get(f"/v1/tasks/{id}")["state"] == "done")
+    page.get_by_role("link", name="Tasks").click()
+    page.get_by_role("link", name="Changes to land").click()
+    expect(page.locator("pre .added").last).to_have_text("+new")
+    (workspace / "made").write_text("mine\n")
+    press(page, "Land")
+    press(page, "Land it")
+    expect(page.get_by_role("alert")).to_contain_text("made")
+    assert (workspace / "made").read_text() == "mine\n"
+    (workspace / "made").unlink()
+    press(page, "Land")
+    press(page, "Land it")
+    expect(page.get_by_text("Landed cortex/app.")).to_be_visible()
+    expect(page.get_by_role("button", name="Land", exact=True)).to_have_count(0)
+    assert (workspace / "made").read_text() == "new\n"
 
 
 def test_an_unknown_cost_is_not_zero_and_the_homes_total_keeps_up(page, server, model_server, workspace):
@@ -438,4 +460,10 @@ def test_an_imported_run_is_not_shown_as_free(page, cortexfs, server, model_serv
     cortexfs("export", session, "--format", "rollout", "--output", tmp_path / "run.zip")
     imported = cortexfs.json("import", tmp_path / "run.zip")["sessionId"]
     page.goto(f"/#/sessions/{imported}")
-    expect(page.locator(".tree a").last).to_contain_text(re.compile(r"\$0\.\d{4} historical"))
+    historical = re.compile(r"\$0\.\d{4} historical")
+    expect(page.locator(".tree a").last).to_contain_text(historical)
+    (thread,) = (row["id"] for row in server.get("/v1/threads") if row["sessionId"] == imported)
+    for view in ("sessions", "threads", f"threads/{thread}"):
+        page.goto(f"/#/{view}")
+        page.reload()
+        expect(page.get_by_text(historical)).to_have_count(1)

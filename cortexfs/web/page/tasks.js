@@ -5,6 +5,8 @@ import { fill, h, region } from "./dom.js";
 import { headline, when } from "./format.js";
 import * as ui from "./widgets.js";
 
+const MASK = "[masked secret]";
+
 function branch(tasks, top) {
   const item = (task) => {
     const label = [h("span", {}, headline(task.text), " ", ui.muted(task.template)), ui.badge(task.state)];
@@ -25,12 +27,13 @@ function unmerged(tasks) {
   return rows.length > 0 && ui.card("Stranded work", branch(rows, true));
 }
 
+const toLand = (project) => ui.link(path`/tasks/${project}`, "Changes to land");
+
 function projects(trees) {
   const hint = ["No unfinished tasks. Add one with ", h("code", {}, "cortexfs task add"), "."];
-  const cards = trees
-    .filter(({ tasks }) => tasks.length)
-    .map(({ project, tasks }) => ui.card(project, branch(tasks, true)));
-  return cards.length ? cards : ui.card(null, ui.empty(hint));
+  const card = ({ project, tasks }) =>
+    ui.card(project, branch(tasks, true) || ui.empty(hint), h("p", {}, toLand(project)));
+  return trees.length ? trees.map(card) : ui.card(null, ui.empty(hint));
 }
 
 export async function tasks(signal) {
@@ -59,7 +62,7 @@ function settlements({ id, project, branch }, settled) {
   const merge = async () => {
     if (!(await ui.confirmed(`Merge ${branch} into the project's branch?`, "Merge it"))) return;
     await post(path`/tasks/${id}/state`, { project, action: "complete" });
-    settled(["Merged. ", h("code", {}, `cortexfs task land --project ${project}`), " brings it into your checkout."]);
+    settled(["Merged into the project's branch. ", toLand(project)]);
   };
   const discard = async () => {
     if (!(await ui.confirmed(`Drop ${branch} and its worktree?`, "Discard it"))) return;
@@ -113,7 +116,29 @@ function history(checkpoints) {
   return checkpoints.length > 0 && ui.card("The manager's checkpoints", checkpoints.map(row));
 }
 
+/** All that a project's branch holds and the checkout lacks. */
+async function landing(signal, project) {
+  const [outcome, pending] = [h("div", { role: "status" }), h("div")];
+  async function land() {
+    if (!(await ui.confirmed(`Merge the finished tasks of ${project} into your checkout?`, "Land it"))) return;
+    const { text, files } = await post("/projects/land", { project });
+    fill(outcome, ui.card(null, h("p", {}, text), files.length > 0 && ui.block(files.join("\n"))));
+    await refresh();
+  }
+  const masked = `${MASK} hides a secret here only. The files hold its real value, and landing keeps it.`;
+  const offer = (diff) => [
+    ui.action("Land", land),
+    diff.includes(MASK) && h("p", { class: "remark" }, masked),
+    ui.patch(diff),
+  ];
+  const show = region(pending, (diff) => ui.card("Changes to land", diff ? offer(diff) : ui.empty("There are none.")));
+  const refresh = async () => show((await get(path`/projects/diff?project=${project}`)).diff);
+  await poll(signal, refresh);
+  return [ui.heading(project), outcome, pending];
+}
+
 export async function task(signal, project, id) {
+  if (id === undefined) return landing(signal, project);
   const [top, bottom] = [h("div"), h("div")];
   const move = (action) => post(path`/tasks/${id}/state`, { project, action }).then(refresh);
   const page = h("div", {}, top, bottom);
