@@ -204,3 +204,27 @@ async def test_picking_and_reverting_commits_works_in_a_worktree(bench, git):
     await bench.fails("Bash", command="git -C . update-ref -d refs/heads/main")
     await bench.fails("Bash", command=f"mkdir -p {bench.workspace}/.git/lfs/objects")
     assert git("log", "-1", "--format=%s", "main") == "Second"
+
+
+@pytest.mark.parametrize("command", ["git gc", "git pack-refs --all"])
+async def test_tidying_up_in_a_worktree_does_not_lose_its_branch(bench, git, command):
+    tree = bench.home.worktrees / "one"
+    git("worktree", "add", "-b", "work/one", str(tree))
+    bench.new_turn(site=Site(bench.home, tree, project=bench.workspace))
+    await bench.call("Bash", command=f"git commit --allow-empty -qm Second && {command}")
+    assert git("log", "-1", "--format=%s", "work/one") == "Second"
+
+
+async def test_an_agent_is_told_how_to_undo_the_half_of_a_rebase(bench, git):
+    tree = bench.home.worktrees / "one"
+    git("worktree", "add", "-b", "work/one", str(tree))
+    git("commit", "--allow-empty", "-m", "Second")
+    bench.new_turn(site=Site(bench.home, tree, project=bench.workspace))
+    await bench.ok("Bash", command="echo a > a && git add a && git commit -qm Own")
+    assert "git reset --merge" in await bench.fails("Bash", command="git rebase main")
+    assert await bench.ok("Bash", command="git reset --merge && git status -s && cat a") == "a"
+
+
+async def test_a_commit_starts_no_upkeep_that_would_be_killed_with_it(bench, git):
+    trace = await bench.ok("Bash", command="GIT_TRACE=1 git commit --allow-empty -m Second")
+    assert "--auto" not in trace

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MACOS = sys.platform == "darwin"
 CACHES = (("UV_CACHE_DIR", "~/.cache/uv"), ("GOCACHE", "~/.cache/go-build"), ("npm_config_cache", "~/.npm"))
 """Programs that refuse to work when they cannot write their cache."""
+GIT_SETTINGS = "'core.fsync=all' 'maintenance.auto=false' 'gc.auto=0'"
+"""Synced commits are built on an agent's. Upkeep in the background would be killed with its command."""
 UNSIGNED = "'commit.gpgSign=false' 'tag.gpgSign=false'"
 """The user's keys are hidden, so Git could not sign."""
 
@@ -170,7 +172,7 @@ def _variables(confinement: Confinement, scratch: Path) -> dict[str, str]:
         for name, usual in CACHES
         if confinement.level(os.path.realpath(os.path.expanduser(os.environ.get(name, usual)))) != "writable"
     }
-    return {"TMPDIR": str(scratch), "GIT_CONFIG_PARAMETERS": UNSIGNED, **caches}
+    return {"TMPDIR": str(scratch), "GIT_CONFIG_PARAMETERS": f"{GIT_SETTINGS} {UNSIGNED}", **caches}
 
 
 def _make_folders(confinement: Confinement) -> None:

@@ -10,6 +10,7 @@ ISOLATION = (
     *("--die-with-parent", "--new-session", "--unshare-user", "--unshare-pid", "--unshare-ipc"),
     *("--cap-drop", "ALL", "--ro-bind", "/", "/"),
 )
+TEMPORARY = ("/tmp", "/var/tmp")
 SEATBELT = "/usr/bin/sandbox-exec"
 SEATBELT_BASE = """(version 1)
 (deny default)
@@ -32,7 +33,7 @@ SEATBELT_NETWORK = """(allow network-outbound (remote ip) (literal "/private/var
 def bubblewrap(confinement: Confinement, scratch: Path, programs: Iterable[Path]) -> list[str]:
     """Later mounts cover earlier ones, and a folder sorts before what is in it."""
     # /tmp and /run hold the sockets of Docker, D-Bus and ssh-agent, which a read-only mount would not close.
-    replaced = [folder.resolve() for folder in map(Path, ("/tmp", "/var/tmp", "/run")) if folder.is_dir()]
+    replaced = [folder.resolve() for folder in map(Path, (*TEMPORARY, "/run")) if folder.is_dir()]
     mounts = {"/dev": ["--dev"], "/proc": ["--proc"]}
     mounts |= {
         str(folder): ["--bind", str(scratch)] if folder.name == "tmp" else ["--tmpfs"] for folder in replaced
@@ -74,6 +75,8 @@ def _with_room_for_locks(shared: Path) -> dict[str, list[str]]:
     """The folder's entries, read-only, in a private folder that takes new names."""
     # Large files must not seem to be stored where they would vanish.
     mounts = {str(shared): ["--tmpfs"], str(shared / "lfs"): ["--tmpfs"]}
+    # Nor must refs: having packed them into a new file here, Git would delete the real ones.
+    mounts[str(shared / "packed-refs")] = ["--dev-bind", "/dev/null"]
     for path in shared.iterdir():
         if path.suffix != ".lock":
             mounts[str(path)] = ["--ro-bind-try", str(path)]

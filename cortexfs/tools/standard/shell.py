@@ -11,7 +11,7 @@ from cortexfs.tools.base import Access, Arguments, Tool, ToolContext, ToolError,
 from cortexfs.tools.capture import MOST_BYTES, Capture
 from cortexfs.tools.events import ProcessBackgrounded
 from cortexfs.tools.processes import Child
-from cortexfs.tools.safety.sandbox import Prepared, Sandbox, shell
+from cortexfs.tools.safety.sandbox import GIT_SETTINGS, Prepared, Sandbox, shell
 
 LONGEST_COMMAND = 120_000
 MOST_JOBS = 16
@@ -27,6 +27,11 @@ SANDBOX_SIGNS = (
 SANDBOX_HINT = (
     "[The sandbox may be the cause: it allows writes only in the workspace and $TMPDIR, "
     "and by default no network. If there is no other way, set unsandboxed to ask the user.]"
+)
+HEAD_SIGN = "couldn't set 'HEAD'"
+HEAD_HINT = (
+    "[This worktree stays on its branch: merge instead of rebasing. Git may have switched the files already. "
+    "If git status shows that, undo it with git reset --merge, which drops all that is staged.]"
 )
 
 Milliseconds = Annotated[int, Meta(ge=0, le=3_600_000, description="In milliseconds.")]
@@ -81,6 +86,8 @@ class Job:
         lines = [output, f"[{ending}]" if ending else "", *(f"[{note}]" for note in self._notes)]
         if code and self._prepared.lookout and any(sign in output for sign in SANDBOX_SIGNS):
             lines.append(SANDBOX_HINT)
+        if self._prepared.lookout and HEAD_SIGN in output:
+            lines.append(HEAD_HINT)
         return ToolResult("\n".join(filter(None, lines)), is_error=bool(code) or self._capture.overflowed)
 
     async def _watch(self) -> int:
@@ -156,7 +163,9 @@ async def _in_background(arguments: Bash, context: ToolContext) -> ToolResult:
 
 async def _start(arguments: Bash, context: ToolContext) -> Job:
     site, owner = context.site, context.log.session
-    env = {**dict(UNATTENDED), **site.env}
+    env = {**dict(UNATTENDED), "GIT_CONFIG_PARAMETERS": GIT_SETTINGS, **site.env}
+    if arguments.run_in_background:
+        env["PYTHONUNBUFFERED"] = "1"  # Else a server's "ready" waits in its buffer until it ends.
     # Git's last resort. Where the user has no identity, the agent could neither commit nor configure one.
     env["EMAIL"] = os.environ.get("EMAIL", "cortexfs@localhost")
     if "CORTEX_TASK_PROJECT" in env:
