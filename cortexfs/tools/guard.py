@@ -18,19 +18,30 @@ PR_SET_CHILD_SUBREAPER = 36
 LINUX = sys.platform == "linux"
 
 
-def descendants() -> list[int]:
+def descendants(*, running: bool = False) -> list[int]:
     children: dict[int, list[int]] = {}
+    ended = set()
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{name}/stat", "rb") as stat:
-                parent = int(stat.read().rpartition(b")")[2].split()[1])
-        except (OSError, IndexError):
+                state, parent = stat.read().rpartition(b")")[2].split()[:2]
+        except (OSError, ValueError):
             continue  # It ended while we looked.
-        children.setdefault(parent, []).append(int(name))
+        children.setdefault(int(parent), []).append(int(name))
+        if running and state == b"Z":
+            ended.add(int(name))
     found = children.pop(os.getpid(), [])
     for pid in found:
         found.extend(children.pop(pid, ()))
-    return found
+    return [pid for pid in found if pid not in ended]
+
+
+def is_sandbox(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/comm", "rb") as name:
+            return name.read() == b"bwrap\n"
+    except OSError:
+        return False  # It is another user's, on a system that hides those.
 
 
 def signal_all(leader: int, number: int) -> bool:
@@ -61,9 +72,15 @@ def reap(codes: dict[int, int], leader: int) -> bool:
 def sweep(codes: dict[int, int], leader: int) -> None:
     if LINUX and not reap(codes, leader):
         return
+    # When bubblewrap ends, all within it is killed at once. It is held, so that they can clear up first.
+    if held := LINUX and leader not in codes and is_sandbox(leader):
+        os.kill(leader, signal.SIGSTOP)
+        os.waitid(os.P_PID, leader, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     signal_all(leader, signal.SIGTERM)
     deadline = time.monotonic() + GRACE_SECONDS
     while reap(codes, leader) and time.monotonic() < deadline:
+        if held and descendants(running=True) == [leader]:
+            os.kill(leader, signal.SIGCONT)
         time.sleep(0.005)
     while signal_all(leader, signal.SIGKILL):
         time.sleep(0.005)

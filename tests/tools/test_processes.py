@@ -148,3 +148,23 @@ async def test_run_feeds_input_and_reports_each_stream(bench):
     assert (await run(["sleep", "100"], owner="o", cwd=bench.workspace, timeout=0.1)).timed_out
     with pytest.raises(CortexError, match="no such program"):
         await run(["not-installed"], owner="o", cwd=bench.workspace, timeout=1)
+
+
+async def test_a_stopped_command_has_time_to_clear_up(shell):
+    tidy = "trap 'sleep 0.1; rm lock; exit' TERM; touch lock; sleep 100 & wait"
+    started = await shell.ok("Bash", command=f'bash -c "{tidy}"; true', run_in_background=True)
+    await until((shell.workspace / "lock").exists)
+    await shell.ok("KillShell", shell_id=started.split()[5].rstrip("."))
+    assert not (shell.workspace / "lock").exists()
+
+
+async def test_git_syncs_what_an_agent_commits(shell, git):
+    assert await shell.ok("Bash", command="git config core.fsync") == "all"
+
+
+async def test_what_python_prints_in_the_background_arrives_while_it_runs(bench):
+    command = f"{sys.executable} -c 'import time; print(\"ready\"); time.sleep(100)'"
+    id = (await bench.ok("Bash", command=command, run_in_background=True)).split()[5].rstrip(".")
+    async with asyncio.timeout(10):
+        while "ready" not in await bench.ok("BashOutput", bash_id=id, timeout=50):
+            pass
