@@ -18,6 +18,15 @@ class SkillLoaded(Event, frozen=True, tag="skill.loaded"):
     """The file as it was on disk."""
 
 
+class FileSeen(Event, frozen=True, tag="tool.file_seen"):
+    """The session read or wrote this version of a file."""
+
+    session: str
+    file: str
+    version: str
+    """Digests of its name and of its text."""
+
+
 class ProcessBackgrounded(Event, frozen=True, tag="process.backgrounded"):
     """Its streams are open until a `ProcessOutput` of the same call has an exit code."""
 
@@ -34,6 +43,16 @@ class ProcessOutput(Event, frozen=True, tag="process.output"):
     """Joined, they are frames that `capture.read_frames` splits into stdout and stderr, in order."""
     masked: bool = False
     exit_code: int | None = None
+
+
+class SeenFiles:
+    EVENTS = (FileSeen,)
+
+    def __init__(self) -> None:
+        self.versions: dict[tuple[str, str], str] = {}
+
+    def apply(self, event: FileSeen, stamp: Stamp) -> None:
+        self.versions[event.session, event.file] = event.version
 
 
 class ExpandedGroups:

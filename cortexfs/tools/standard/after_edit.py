@@ -15,15 +15,15 @@ FORMAT_SECONDS = 30
 MOST_DIAGNOSTICS = 20
 
 
-async def remarks(path: str, context: ToolContext) -> list[str]:
+async def remarks(role: Role, path: str, context: ToolContext) -> list[str]:
     settings = context.settings
     if context.site.workspace is None or not path.startswith(f"{context.site.workspace.resolve()}/"):
         return []
+    servers = settings.lsp if settings.lsp_diagnostics else {}
+    entries, run = (settings.formatter, _format) if role == "formatter" else (servers, _diagnose)
     found = []
-    for name, program in _for_file("formatter", settings.formatter, path).items():
-        found += await _format(name, program, path, context)
-    for name, program in _for_file("lsp", settings.lsp if settings.lsp_diagnostics else {}, path).items():
-        found += await _diagnose(name, program, path, context)
+    for name, program in _for_file(role, entries, path).items():
+        found += await run(name, program, path, context)
     return found
 
 

@@ -10,6 +10,8 @@ from msgspec import Meta
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Arguments, Picture, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.safety.safe_files import LARGEST_FILE, read_file, write_file
+from cortexfs.tools.seen_files import has_changed, seen
+from cortexfs.tools.temporary import whereabouts
 from cortexfs.tools.text_files import MARK, TextFile, decode, encode
 
 PICTURE_START = re.compile(
@@ -17,6 +19,7 @@ PICTURE_START = re.compile(
 )
 LARGEST_PICTURE = 3_750_000
 """In Base64 this is 5 MB, the most that providers accept."""
+MOST_LINES = 2000
 LONGEST_LINE = 2000
 LONGEST_READ = 80_000
 CR = "\r"
@@ -28,7 +31,7 @@ FilePath = Annotated[str, Meta(min_length=1, description="Absolute, or relative 
 class Read(Arguments, frozen=True):
     file_path: FilePath
     offset: Annotated[int, Meta(ge=0, description="The first line, counted from 1.")] = 1
-    limit: Annotated[int, Meta(ge=1, description="How many lines.")] = 2000
+    limit: Annotated[int, Meta(ge=1, description="How many lines.")] = MOST_LINES
 
 
 class Write(Arguments, frozen=True):
@@ -55,14 +58,20 @@ def clip(line: str, limit: int = LONGEST_LINE, start: int = 0) -> str:
     return before + line[start : start + limit] + (f" [… {rest:,} more characters]" if rest > 0 else "")
 
 
-async def read(arguments: Read, context: ToolContext) -> ToolResult | str:
+async def read(arguments: Read, context: ToolContext) -> ToolResult:
     path = context.accesses[0].target
     if path.lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp")):
         picture = as_picture(path, read_file(path))
         return ToolResult(f"The image {os.path.basename(path)}.", pictures=(picture,))
     file = _read_text(path)
-    shown = _numbered(text_lines(file, context), max(arguments.offset, 1), arguments.limit)
-    return shown if file.is_utf8 else f"{shown}\n[It has bytes that are not UTF-8, each shown as \ufffd.]"
+    lines = text_lines(file, context)
+    shown = _numbered(lines, max(arguments.offset, 1), arguments.limit)
+    if not file.is_utf8:
+        shown += "\n[It has bytes that are not UTF-8, each shown as \ufffd.]"
+    now = seen(path, file, context)
+    # A look at a few lines does not show what changed in the others.
+    is_glance = arguments.offset > 1 or arguments.limit < min(len(lines), MOST_LINES)
+    return ToolResult(shown, events=() if is_glance and has_changed(now, context) else (now,))
 
 
 def _read_text(path: str) -> TextFile:
@@ -100,17 +109,17 @@ def _numbered(lines: list[str], first: int, count: int) -> str:
     return "\n".join(shown)
 
 
-async def write(arguments: Write, context: ToolContext) -> str:
+async def write(arguments: Write, context: ToolContext) -> ToolResult:
     if arguments.file_path.endswith("/"):
         raise ToolError(f"{arguments.file_path} names a folder. Write a file in it, and the folder is made.")
     path, text = context.accesses[0].target, arguments.content
-    is_small_file = os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE
-    before = (decode(read_file(path)) if is_small_file else None) or TextFile("")
+    before = _present(path)
     _refuse_new_masks(before.text, text)
     if before.text:
+        _refuse_unseen_change(path, before, context)
         _refuse_clipped_lines(before.text, text)
     _refuse_mixing(before, text)
-    done = f"Wrote {arguments.file_path}."
+    done = f"Wrote {arguments.file_path}.{whereabouts(arguments.file_path, path, context)}"
     # The model saw neither the line ends nor the mark, so it cannot have meant to change them.
     if before.newline != "\n" and "\r" not in text:
         text = text.replace("\n", before.newline)
@@ -118,10 +127,16 @@ async def write(arguments: Write, context: ToolContext) -> str:
     if before.text.startswith(MARK):
         text = MARK + text.removeprefix(MARK)
     write_file(path, encode(text))
-    return await _report(done, path, context)
+    return await _report(done, path, TextFile(text), context)
 
 
-async def edit(arguments: Edit, context: ToolContext) -> str:
+def _present(path: str) -> TextFile:
+    """Empty where there is no text that `Read` could show."""
+    is_small_file = os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE
+    return (decode(read_file(path)) if is_small_file else None) or TextFile("")
+
+
+async def edit(arguments: Edit, context: ToolContext) -> ToolResult:
     path = context.accesses[0].target
     before = _read_text(path)
     _refuse_mixing(before, arguments.old_string + arguments.new_string)
@@ -129,7 +144,9 @@ async def edit(arguments: Edit, context: ToolContext) -> str:
     _refuse_new_masks(before.text, after)
     write_file(path, encode(after))
     places = f" in {count} places" if count > 1 else ""
-    return await _report(f"Edited {arguments.file_path}{places}.", path, context)
+    result = await _report(f"Edited {arguments.file_path}{places}.", path, TextFile(after), context)
+    # An edit keeps what somebody else changed, but does not show it.
+    return ToolResult(result.text) if has_changed(seen(path, before, context), context) else result
 
 
 def edited(before: TextFile, arguments: Edit) -> tuple[str, int]:
@@ -170,6 +187,16 @@ def _overlaps_itself(pattern: re.Pattern[str], text: str) -> bool:
     return bool(pattern.search(text, first.start() + 1 + first[0].startswith("\r\n")))
 
 
+def _refuse_unseen_change(path: str, before: TextFile, context: ToolContext) -> None:
+    tools = context.gate.agent.tools
+    can_read = (tools is None or READ.name in tools) and not context.gate.forbids(READ.name)
+    if can_read and has_changed(seen(path, before, context), context):
+        raise ToolError(
+            "Nothing was written: the file has changed since you last read or wrote it, and that change "
+            "would be lost. Read it again with Read, without offset or limit, or use Edit."
+        )
+
+
 def _refuse_clipped_lines(before: str, after: str) -> None:
     if mark := next((mark for mark in CLIPPED.findall(after) if mark not in before), None):
         raise ToolError(
@@ -194,12 +221,14 @@ def _refuse_mixing(before: TextFile, text: str) -> None:
         )
 
 
-async def _report(done: str, path: str, context: ToolContext) -> str:
-    if not (context.settings.formatter or context.settings.lsp):
-        return done
-    from cortexfs.tools.standard.after_edit import remarks
+async def _report(done: str, path: str, file: TextFile, context: ToolContext) -> ToolResult:
+    if context.settings.formatter or context.settings.lsp:
+        from cortexfs.tools.standard.after_edit import remarks
 
-    return "\n".join([done, *await remarks(path, context)])
+        done = "\n".join([done, *await remarks("formatter", path, context)])
+        file = _present(path)  # Before the wait for a language server, in which others may change it.
+        done = "\n".join([done, *await remarks("lsp", path, context)])
+    return ToolResult(done, events=(seen(path, file, context),))
 
 
 READ = Tool(
