@@ -66,6 +66,12 @@ def login_environment(profile: Profile) -> dict[str, str]:
     return {name: os.environ[name] for name in LOGIN_VARIABLES if wanted and name in os.environ}
 
 
+def login_advice(profile: Profile) -> str:
+    known = _known(profile)
+    how = f"Run `{known.log_in}`" if known and known.log_in else f"Log in to {command_of(profile)[0]}"
+    return f"{how}, or name a key in the profile's apiKeyEnv."
+
+
 async def examine(profile: Profile, processes: Processes) -> list[Finding]:
     if profile.backend == "api":
         return []
@@ -83,8 +89,7 @@ async def examine(profile: Profile, processes: Processes) -> list[Finding]:
     if is_observed(profile):
         return [version, Finding(True, "key", "Its calls go through the recorder, which keeps the key.")]
     if known.login_status and (await _run(profile, processes, *known.login_status)).code:
-        mend = f"It is not logged in. Run `{known.log_in}`, or name a key in the profile's apiKeyEnv."
-        return [version, Finding(False, "login", mend)]
+        return [version, Finding(False, "login", f"It is not logged in. {login_advice(profile)}")]
     return [version, Finding(True, "login", "It uses its own login, so its costs are those that it reports.")]
 
 

@@ -3,7 +3,8 @@
 import re
 import time
 
-from cortexfs.backends.support import TITLES
+from cortexfs.backends.checkup import login_advice
+from cortexfs.backends.support import TITLES, is_observed
 from cortexfs.config.profiles import Profile
 from cortexfs.errors import CortexError, LimitReachedError, ModelUnavailableError
 from cortexfs.providers.faults import Fault, stream_fault
@@ -30,6 +31,8 @@ def error_for(profile: Profile, fault: Fault) -> CortexError:
     message = f"The profile {profile.name!r} ({TITLES[profile.backend]}) failed: {fault.message}"
     if fault.message.startswith("HTTP 401") and profile.api_key_env:
         message += f" Check the key in {profile.api_key_env}."
+    elif not is_observed(profile) and re.search(r"\b401\b|/login\b", fault.message):
+        message += f"\n{login_advice(profile)}"
     if fault.kind == "limit":
         return LimitReachedError(message, fault.retry_after)
     return (
