@@ -18,7 +18,7 @@ from cortexfs.providers.attachments import Content, shown
 from cortexfs.providers.faults import Fault
 from cortexfs.record.ids import new_id
 from cortexfs.record.messages import AssistantMessage, Attachment
-from cortexfs.record.open_calls import close_open_calls
+from cortexfs.record.open_calls import close_open_calls, closing_results
 from cortexfs.tools.capture import Capture
 from cortexfs.tools.processes import Child, Processes
 
@@ -55,6 +55,10 @@ class ProgramRun:
         try:
             reply = await self._converse(meanwhile)
             status = "ok"
+        except asyncio.CancelledError:
+            if self._talk and not self._talk.done() and not closing_results(log):
+                self._meter.broke_off()  # No tool is at work, so the model is. Programs report no such call.
+            raise
         except Exception:
             status = "failed"
             raise

@@ -1,6 +1,7 @@
 """Programs that reach their provider by themselves, so that only their own reports can be recorded."""
 
 import json
+import signal
 import sys
 from decimal import Decimal
 from itertools import accumulate, pairwise
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from cortexfs.backends.programs.events import Spend
 from cortexfs.backends.programs.meter import dollars, since
+from tests.support.cli import json_lines, wait_until
 from tests.support.model_server import Reply
 from tests.support.programs import PRICE, journal
 
@@ -28,6 +30,14 @@ def own_account(name, server):
             f'[model_providers.own]\nname = "own"\nbase_url = "{server.url}/v1"\nrequest_max_retries = 0\n'
         )
         file, text = ".codex/config.toml", f'model_provider = "own"\n{provider}[analytics]\nenabled = false\n'
+    elif name == "opencode":
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{server.url}/v1", "apiKey": "own"},
+            "models": {"test-model": {"cost": PRICE, "limit": {"context": 100_000, "output": 4000}}},
+        }
+        file = ".config/opencode/opencode.json"
+        text = json.dumps({"enabled_providers": ["own"], "provider": {"own": provider}})
     else:
         model = {"id": "test-model", "cost": PRICE}
         provider = {
@@ -43,6 +53,12 @@ def own_account(name, server):
         "claude": {"model": "sonnet", "maxRetries": 0},
         "codex": {"price": PRICE},
         "pi": {"provider": "own"},
+        "opencode": {
+            "backend": "acp",
+            "command": ["opencode", "acp"],
+            "provider": "own",
+            "extraEnv": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"},
+        },
     }
     return {"backend": name, "model": "test-model", **extra[name]}
 
@@ -76,6 +92,30 @@ def test_a_limit_that_the_program_reports_leads_to_the_fallback(name, programs, 
     result = cortexfs.events("send", "Hello.")[-1]
     assert (result["text"], result["accounting"]["unknownCalls"]) == ("Spare.", 0)
     assert "429" in (cortexfs.home.meta / "pauses.json").read_text()
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "pi", "opencode"])
+@pytest.mark.parametrize(("during", "unknown"), [("a call", 1), ("a tool", 0)])
+def test_a_cancel_leaves_only_a_call_under_way_without_a_cost(
+    name, during, unknown, programs, cortexfs, model_server, workspace
+):
+    cortexfs.use_profile(own_account(name, model_server))
+    second = {"a call": Reply(delay=600), "a tool": programs[name].shell("touch begun; sleep 600")}
+    model_server.script(programs[name].shell("true"), second[during])
+    process = cortexfs.start("send", "Go.", "--format", "json")
+    model_server.wait_for(2)
+    wait_until(lambda: during == "a call" or (workspace / "begun").exists())
+    process.send_signal(signal.SIGINT)
+
+    assert json_lines(process.communicate()[0])[-1]["accounting"]["unknownCalls"] == unknown
+
+
+@pytest.mark.parametrize(("name", "command"), [("claude", "claude auth login"), ("codex", "codex login")])
+def test_a_refused_login_names_the_command_that_mends_it(name, command, programs, cortexfs, model_server):
+    cortexfs.use_profile(own_account(name, model_server))
+    model_server.respond(Reply("Expired.", status=401))
+
+    assert f"`{command}`" in cortexfs("send", "Go.", code=2).stderr
 
 
 def test_a_cap_needs_the_price_of_the_model_that_the_program_picks(programs, cortexfs, model_server):

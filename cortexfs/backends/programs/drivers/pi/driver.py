@@ -134,7 +134,7 @@ class Pi(Driver):
         self._fault = None
         if stop in ("error", "aborted"):
             self._fault = worded_fault(reply.get("errorMessage") or stop)
-            if reply.get("content") and not usage.get("totalTokens"):
+            if stop == "error" and reply.get("content") and not usage.get("totalTokens"):
                 self.setup.meter.broke_off()
             return
         if stop == "length":

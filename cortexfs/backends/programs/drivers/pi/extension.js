@@ -6,7 +6,7 @@ import { getBuiltinModels, getBuiltinProviders } from "@earendil-works/pi-ai/pro
 const setup = JSON.parse(readFileSync(process.env.CORTEX_PI_SETUP, "utf8"));
 
 async function ask(ctx, question, details) {
-  const answer = await ctx.ui.input(`cortexfs:${question}`, JSON.stringify(details));
+  const answer = await ctx.ui.input(`cortexfs:${question}`, JSON.stringify(details), { signal: ctx.signal });
   if (!answer) throw new Error("The turn has ended.");
   return JSON.parse(answer);
 }
