@@ -78,7 +78,7 @@ class ProgramBackend:
         async with AsyncExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
             meter, resume = Meter(turn.log, turn.profile, self._catalog), link.handle if link else None
-            setup = Setup(turn, calls, draft, meter, background, self._catalog, scratch, resume)
+            setup = Setup(turn, calls, draft, meter, background, self._catalog, self._http, scratch, resume)
             if is_observed(turn.profile):
                 recorder = Recorder(turn.log, turn.profile, self._http, self._catalog, supervisor)
                 stack.push_async_callback(recorder.close)

@@ -25,6 +25,11 @@ class Draft:
         self._message, self._cut = message, self._cut and not text.strip()
         self._add(Text(text))
 
+    def conclude(self, text: str) -> None:
+        """The reply is exactly `text`, and whatever else was said is a mere thought."""
+        if text != "".join(part.text for part in self._parts if isinstance(part, Text)):
+            self.say(text, object())
+
     def think(self, text: str) -> None:
         self._add(Reasoning(text))
 

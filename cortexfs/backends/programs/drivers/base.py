@@ -21,6 +21,7 @@ from cortexfs.errors import CortexError
 from cortexfs.providers.address import seller_of
 from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.faults import Fault
+from cortexfs.providers.transport import Http
 
 SERVER = "cortex"
 """The name under which a program knows our MCP server, and the recorder as a provider."""
@@ -46,6 +47,7 @@ class Setup:
     meter: Meter
     background: Background
     catalog: Catalog
+    http: Http
     scratch: Path
     """A folder that agents cannot read, which goes when the turn ends."""
     resume: str | None

@@ -1,6 +1,13 @@
-"""opencode: an ACP agent that can be configured to ask about every file, and to use our shell."""
+"""opencode: an ACP agent that can be configured to ask about every file, and to use our shell.
+
+Over ACP it streams failed attempts and summaries like any reply, and ends a turn at the output limit as if
+it were finished. So what became of a turn is read from the HTTP server that it always runs.
+"""
 
 import re
+import secrets
+import socket
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -8,10 +15,13 @@ import msgspec
 
 from cortexfs.backends.base import Turn
 from cortexfs.backends.programs.drivers.acp import Acp
-from cortexfs.backends.programs.drivers.base import SERVER, TOOL_SECONDS, USUAL_OUTPUT, Launch
+from cortexfs.backends.programs.drivers.base import SERVER, TOOL_SECONDS, USUAL_OUTPUT, Launch, Setup, options
 from cortexfs.backends.programs.drivers.channel import Json
+from cortexfs.backends.programs.faults import CUT_SHORT
+from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.backends.support import wire_of
-from cortexfs.errors import CortexError
+from cortexfs.errors import CortexError, ModelUnavailableError
+from cortexfs.providers.faults import Fault
 
 _PACKAGES = {
     "openai-chat": "@ai-sdk/openai-compatible",
@@ -21,12 +31,19 @@ _PACKAGES = {
 _ALWAYS_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "SHARE", "PROJECT_CONFIG")
 """A project's configuration can name plugins and commands, which would run outside any sandbox."""
 _OFF_WITH_A_KEY = ("MODELS_FETCH", "DEFAULT_PLUGINS")
+_HOST = "127.0.0.1"
 _PROJECT_SWITCH = "OPENCODE_DISABLE_PROJECT_CONFIG"
 _MAY_NAME_PLUGINS = re.compile(rb'"plugins?"|\\u00[67]')
 """JSON can also spell a key's letters as escapes."""
 
 
 class Opencode(Acp):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._port = _free_port()
+        self._password = secrets.token_urlsafe()
+        """Without one, its server runs commands for anyone who can reach the port."""
+
     @staticmethod
     def native(turn: Turn) -> Collection[str]:
         # It has one permission for writing and editing.
@@ -43,7 +60,40 @@ class Opencode(Acp):
             )
         off = (*_ALWAYS_OFF, *(_OFF_WITH_A_KEY if self.setup.recorder else ()))
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in off}
-        return Launch([], env | {"OPENCODE_CONFIG_CONTENT": msgspec.json.encode(self._config()).decode()})
+        env |= {
+            "OPENCODE_CONFIG_CONTENT": msgspec.json.encode(self._config()).decode(),
+            "OPENCODE_SERVER_USERNAME": SERVER,
+            "OPENCODE_SERVER_PASSWORD": self._password,
+        }
+        return Launch(options(hostname=_HOST, port=self._port), env)
+
+    async def converse(self, prompt: Prompt) -> Fault | None:
+        began = time.time() * 1000
+        fault = await super().converse(prompt)
+        messages = [
+            each
+            for each in await self._messages()
+            if each["info"]["role"] == "assistant" and each["info"]["time"]["created"] >= began
+        ]
+        for _ in range(sum(map(_unreported_attempts, messages))):
+            self.setup.meter.broke_off()
+        replies = [each for each in messages if not each["info"].get("summary")]
+        if fault or not replies:
+            return fault
+        self.draft.conclude(_final_text(replies[-1]["parts"]))
+        return CUT_SHORT if replies[-1]["info"].get("finish") == "length" else None
+
+    async def _messages(self) -> list[Json]:
+        import aiohttp
+
+        url = f"http://{_HOST}:{self._port}/session/{self.handle}/message"
+        headers = {"Authorization": aiohttp.BasicAuth(SERVER, self._password).encode()}
+        try:
+            async with self.setup.http.session.get(url, headers=headers, raise_for_status=True) as response:
+                messages: list[Json] = await response.json()
+        except aiohttp.ClientError as error:
+            raise ModelUnavailableError(f"opencode did not say how its turn ended: {error}") from error
+        return messages
 
     def _preface(self) -> list[str]:
         return []
@@ -88,6 +138,29 @@ class Opencode(Acp):
             },
         }
         return {"model": f"{SERVER}/{model}", "enabled_providers": [SERVER], "provider": {SERVER: provider}}
+
+
+def _free_port() -> int:
+    """Left to choose, opencode does not say which port it took."""
+    with socket.create_server((_HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _final_text(parts: list[Json]) -> str:
+    """Each attempt at a message begins a step in it. Text that led to a tool is recorded with the call."""
+    start = max((at for at, part in enumerate(parts) if part["type"] == "step-start"), default=0)
+    if any(part["type"] == "tool" for part in parts[start:]):
+        return ""
+    return "".join(part["text"] for part in parts[start:] if part["type"] == "text")
+
+
+def _unreported_attempts(message: Json) -> int:
+    """Those that the model began to answer, and whose usage never came. A cancel is accounted for apart."""
+    if (message["info"].get("error") or {}).get("name") == "MessageAbortedError":
+        return 0
+    parts = message["parts"]
+    reported = sum(part["type"] == "step-finish" and bool(part["tokens"].get("total")) for part in parts)
+    return len([part for part in parts if part["type"] == "step-start"]) - reported
 
 
 def _project_plugins(workspace: Path) -> Iterator[Path]:
