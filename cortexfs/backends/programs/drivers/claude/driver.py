@@ -30,6 +30,7 @@ class Claude(Driver):
         self._pending: dict[str, Json] = {}
         self._limit_ends: float | None = None
         self._stop_reason: str | None = None
+        self._answering = False
 
     @staticmethod
     def native(turn: Turn) -> Collection[str]:
@@ -54,6 +55,7 @@ class Claude(Driver):
     async def converse(self, prompt: Prompt) -> Fault | None:
         self.steer(prompt)
         result = await self.channel.until(self._result)
+        self._note_broken_stream()
         self.handle = result.get("session_id") or self.handle
         self.setup.meter.reach(self.handle or "", _total(result))
         return self._fault(result)
@@ -71,6 +73,7 @@ class Claude(Driver):
         self.channel.send({"type": "user", "message": message, "client_composed": True})
 
     def interrupt(self) -> None:
+        self._answering = False  # A cancel is accounted for apart.
         self._control("interrupt", id="interrupt")
 
     def is_chunk(self, message: Json) -> bool:
@@ -104,11 +107,20 @@ class Claude(Driver):
                 self.channel.answered("open", message)
 
     def _take_event(self, event: Json) -> None:
+        if "message" in event:
+            self._note_broken_stream()
         match event:
             case {"delta": {"type": "text_delta", "text": text}}:
                 self.turn.log.stream(text)
             case {"message": {"stop_reason": reason}} | {"delta": {"stop_reason": reason}}:
-                self._stop_reason = reason
+                self._stop_reason, self._answering = reason, reason is None
+                if reason == "refusal":
+                    self.draft.cut_off(continued=False)
+
+    def _note_broken_stream(self) -> None:
+        """Its totals leave out a stream that it gives up."""
+        if self._answering:
+            self.setup.meter.broke_off()
 
     def _take_init(self, init: Json) -> None:
         self.handle = init.get("session_id")
