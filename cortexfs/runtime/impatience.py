@@ -1,5 +1,6 @@
 """A way out of a wind-down that waits for something which hangs, such as Git in a filter."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -18,13 +19,21 @@ def leave_on_next_ctrl_c(last_words: Callable[[], object] = lambda: None) -> Non
     """It ends us as a crash would, also while the event loop is held up."""
 
     def leave(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # The last words may wait for a full pipe.
+        signal.alarm(0)
         with ExitStack() as steps:  # They run from last to first, each also if another fails.
             steps.callback(os._exit, Exit.CANCELLED)
             steps.callback(end_running_gits, GIT_GRACE_SECONDS)
             steps.callback(last_words)
 
-    signal.signal(signal.SIGINT, leave)
+    def pressed(*_: object) -> None:
+        """A handler can run in the middle of a write, so the loop gets the first chance to leave."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # The last words may wait for a full pipe.
+        signal.signal(signal.SIGALRM, leave)
+        signal.alarm(1)
+        with suppress(RuntimeError):  # No loop runs any more.
+            asyncio.get_running_loop().call_soon_threadsafe(leave)
+
+    signal.signal(signal.SIGINT, pressed)
 
 
 @contextmanager
