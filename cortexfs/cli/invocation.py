@@ -21,11 +21,24 @@ Request = TypeVar("Request")
 Result = TypeVar("Result")
 
 MAX_STDIN_BYTES = 8 * 2**20
+_NAMING = ("home", "profile", "model", "agent", "session", "reuse", "category", "attach", "project", "run")
 
 
 class Invocation(msgspec.Struct, frozen=True):
     home: Home
     json: bool
+
+    @classmethod
+    def of(cls, home: str | None, *, json: bool) -> "Invocation":
+        """That of the command which is running. `--home` may also come before the command's name."""
+        context = click.get_current_context()
+        given = context.find_root().params.get("home") if home is None else home
+        named = {each.name for each in context.command.params if isinstance(each, click.Option)}
+        for name, value in (context.params | {"home": given}).items():
+            if value == "" and name in _NAMING and name in named:
+                # In a script, that is a variable which was never set, and the default is not what was meant.
+                raise CortexError(f"--{name} is empty. Give it a value, or leave the option out.")
+        return cls(Home.locate(given), json)
 
     def call(self, operation: "Operation[Request, Result]", request: Request) -> Result:
         """Perform the operation where it belongs: in the process that owns the Home, or here."""
@@ -65,11 +78,7 @@ def invoked(command: Callable[Concatenate[Invocation, P], None]) -> Callable[...
     )
     @functools.wraps(command)
     def run(*args: Any, home: str | None, form: str, **options: Any) -> None:
-        given = click.get_current_context().find_root().params.get("home") if home is None else home
-        if given == "":
-            # In a script, that is a variable which was never set, and the default Home is not what was meant.
-            raise CortexError("--home is empty. Give a folder, or leave the option out.")
-        command(Invocation(Home.locate(given), form == "json"), *args, **options)
+        command(Invocation.of(home, json=form == "json"), *args, **options)
 
     return run
 

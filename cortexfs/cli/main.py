@@ -92,9 +92,7 @@ class LazyGroup(click.Group):
         except KeyboardInterrupt:
             ctx.exit(Exit.CANCELLED)
         except OSError as error:
-            if error.errno == errno.EPIPE:
-                raise  # The reader left, as `head` does; click ends quietly.
-            if error.errno == errno.ENOSPC:
+            if error.errno in (errno.ENOSPC, errno.EPIPE):
                 # Python flushes stdout again as it exits, and would then give a code of its own.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             _fail(ctx, str(error), Exit.FAILED)

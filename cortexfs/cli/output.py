@@ -1,8 +1,12 @@
 """What commands print. Data goes to stdout, remarks to stderr, and no text can steer the terminal."""
 
+import errno
+import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from typing import TextIO
 
 import click
 
@@ -15,23 +19,47 @@ def one_line(text: str, limit: int = 200) -> str:
     return safe(line if len(line) <= limit else line[: limit - 1] + "…")
 
 
-def echo(text: str = "", *, color: str | None = None) -> None:
-    click.secho(safe(text), fg=color)
+@contextmanager
+def if_still_read(stream: TextIO) -> Iterator[None]:
+    """A closed pipe or terminal changes neither paid work nor the exit code. Later output is dropped."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _in_color(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
+
+
+def echo(text: str = "", *, color: str | None = None, bold: bool | None = None) -> None:
+    with if_still_read(sys.stdout):
+        click.secho(safe(text), fg=color, bold=bold, color=_in_color(sys.stdout))
+
+
+def print_exactly(data: bytes) -> None:
+    with if_still_read(sys.stdout):
+        click.echo(data, nl=False)
 
 
 def note(text: str, *, color: str | None = None) -> None:
     """Progress, a warning or an error."""
-    print(click.style(safe(text), color) if color and sys.stderr.isatty() else safe(text), file=sys.stderr)
+    shown = click.style(safe(text), color) if color and _in_color(sys.stderr) else safe(text)
+    with if_still_read(sys.stderr):
+        print(shown, file=sys.stderr)
 
 
 def echo_json(value: object, *, indent: int = 2) -> None:
-    click.echo(to_json(value, indent=indent))
+    print_exactly(to_json(value, indent=indent) + b"\n")
 
 
 def print_patch(patch: str) -> None:
     """In colour on a terminal, and elsewhere exactly, so that `git apply` takes it."""
     if not sys.stdout.isatty():
-        click.echo(patch.encode(errors="surrogateescape"), nl=False)
+        print_exactly(patch.encode(errors="surrogateescape"))
         return
     for line in patch.removesuffix("\n").split("\n"):
         echo(line.removesuffix("\r"), color={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
@@ -60,7 +88,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: st
     for number, (*cells, last) in enumerate(lines):
         end = last if cell_len(last) <= room else set_cell_size(last, room - 1) + "…"
         line = "  ".join([*map(set_cell_size, cells, widths), end]).rstrip()
-        click.secho(line, bold=number == 0)
+        echo(line, bold=number == 0)
 
 
 def _columns() -> int:

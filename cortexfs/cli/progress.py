@@ -127,7 +127,8 @@ def _activity_line(event: Told) -> Line | None:
         case "tool_started":
             return Line(f"  {_tool(event)}", QUIET)
         case "tool_finished" if event["isError"]:
-            return Line(f"  {event['name'] or 'A tool'} failed: {one_line(event['text'], 140)}", "yellow")
+            name = one_line(event["name"] or "A tool")
+            return Line(f"  {name} failed: {one_line(event['text'], 140)}", "yellow")
         case "attempt_finished" if event["error"]:
             return Line(f"  A model call failed: {one_line(event['error'])}", "yellow")
         case "transition" if event["approved"] is False:

@@ -9,7 +9,7 @@ import click
 from cortexfs.cli.completion import session_ids
 from cortexfs.cli.data import note_kept
 from cortexfs.cli.invocation import Invocation, invoked, read_text
-from cortexfs.cli.output import echo, fields, local_time, note, one_line, table
+from cortexfs.cli.output import echo, fields, local_time, note, one_line, print_exactly, table
 from cortexfs.cli.quantities import mebibytes
 from cortexfs.cli.stats import account_fields
 from cortexfs.home.model import to_json
@@ -219,8 +219,7 @@ def _attempt(found: evidence.AttemptDetail) -> None:
 
 def _raw(data: bytes) -> None:
     """Exact in a pipe or a file. A terminal gets text that cannot steer it."""
-    stdout = sys.stdout.buffer
-    if stdout.isatty():
+    if sys.stdout.isatty():
         echo(data.decode(errors="replace"))
     else:
-        stdout.write(data)
+        print_exactly(data)

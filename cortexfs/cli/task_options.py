@@ -87,7 +87,7 @@ def _project(ctx: click.Context, param: click.Parameter, name: str | None) -> st
     own = os.environ.get("CORTEX_TASK_PROJECT") or None
     if _is_confined() and name not in (None, own):
         raise CortexError(f"An agent of project {own} cannot use project {name}.")
-    return name or own
+    return own if name is None else name
 
 
 def _text(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:

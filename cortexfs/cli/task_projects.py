@@ -1,6 +1,5 @@
 """The `task` commands that act on a whole project, and `cortexfs report`."""
 
-import sys
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cortexfs.cli.invocation import Invocation, current_folder, invoked
-from cortexfs.cli.output import echo, local_time, note, one_line
+from cortexfs.cli.output import echo, local_time, note, one_line, print_patch
 from cortexfs.cli.quantities import AGE
 from cortexfs.cli.task_options import in_project, optional_task
 from cortexfs.errors import Exit
@@ -82,12 +81,10 @@ def diff(cli: Invocation, id: str | None, project: str | None) -> None:
     from cortexfs.runtime.api import projects as api
 
     def as_text(patch: api.Patch) -> None:
-        if not patch.diff:
-            note("No changes.")
-        elif sys.stdout.isatty():
-            echo(patch.diff.removesuffix("\n"))
+        if patch.diff:
+            print_patch(patch.diff)
         else:
-            click.echo(patch.diff.encode(), nl=False)
+            note("No changes.")
         if MASK in patch.diff:
             note(f"{MASK} hides a secret here only. The files hold its real value, and landing keeps it.")
 

@@ -16,7 +16,6 @@ from cortexfs.cli.invocation import Invocation, invoked, require_utf8
 from cortexfs.cli.output import echo, note, one_line
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Shape
-from cortexfs.home.paths import Home
 from cortexfs.runtime.api.transfer import ExportRequest, ImportRequest, import_session
 
 SHOWN_GAPS = 10
@@ -52,8 +51,7 @@ def export(session: str, forms: tuple[str, ...], run: str | None, output: str, h
     A rollout is a ZIP with all the evidence. A transcript has the messages and costs, and ATIF is for
     evaluation tools. The session may be running.
     """
-    given = home or click.get_current_context().find_root().params.get("home")
-    cli = Invocation(Home.locate(given), "json" in forms)
+    cli = Invocation.of(home, json="json" in forms)
     chosen: list[Format] = [form for form in get_args(Format) if form in forms] or ["rollout"]
     if len(chosen) > 1:
         raise CortexError(f"One file has one format. Choose between {' and '.join(chosen)}.")
@@ -63,6 +61,7 @@ def export(session: str, forms: tuple[str, ...], run: str | None, output: str, h
     made = ExportRequest(session, chosen[0], run, output.endswith(".gz")).begin(cli.home)
     if output == "-":
         sys.stdout.buffer.writelines(made.chunks)
+        sys.stdout.flush()
         _note_gaps(made.gaps)
         return
     path = Path(os.path.realpath(os.path.expanduser(output)))

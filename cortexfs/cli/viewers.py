@@ -1,18 +1,15 @@
 """Showing a run as it goes: JSON lines for a script, plain lines for a log, a live view for a terminal."""
 
-import errno
 import logging
 import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
 
-import click
 import msgspec
 
-from cortexfs.cli.output import echo, note
+from cortexfs.cli.output import echo, if_still_read, note, print_exactly
 from cortexfs.cli.progress import Line, Progress
 from cortexfs.errors import CortexError, Exit
 from cortexfs.home.model import to_json
@@ -20,18 +17,6 @@ from cortexfs.record.accounting import Totals
 from cortexfs.reports.narration import VERSION, Told
 from cortexfs.reports.results import RunResult
 from cortexfs.text import safe
-
-
-@contextmanager
-def _if_still_read(stream: TextIO) -> Iterator[None]:
-    """A closed pipe or terminal must not cut paid work short. What is written from then on is dropped."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.EIO):
-            raise
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class Viewer(logging.Handler):
@@ -74,7 +59,7 @@ class Viewer(logging.Handler):
         if self._held is not None:
             self._held += lines
         elif lines:
-            with _if_still_read(sys.stderr):
+            with if_still_read(sys.stderr):
                 self._write(lines)
 
     def stream(self, text: str) -> None:
@@ -113,15 +98,13 @@ class JsonViewer(Viewer):
         super().leave(error)
         if isinstance(error, Exception) and not self.result:
             cause = error if isinstance(error, CortexError) else CortexError(str(error) or repr(error))
-            with _if_still_read(sys.stdout):
-                click.echo(to_json(_failure(cause, self._so_far)))
+            print_exactly(to_json(_failure(cause, self._so_far)) + b"\n")
 
     def show(self, events: Sequence[Told]) -> None:
         super().show(events)
         if events:
             self._so_far = (self._so_far or events[0]) | {"seq": events[-1]["seq"]}
-            with _if_still_read(sys.stdout):
-                click.echo(b"\n".join(map(to_json, events)))
+            print_exactly(b"\n".join(map(to_json, events)) + b"\n")
 
 
 def _failure(error: CortexError, so_far: Told) -> Told:
@@ -159,8 +142,7 @@ class LineViewer(Viewer):
     def _conclude(self, result: RunResult) -> None:
         self._erase()
         if result.text:
-            with _if_still_read(sys.stdout):
-                echo(result.text)
+            echo(result.text)
         self.say(*self._progress.ending(result))
 
 
@@ -203,7 +185,7 @@ class LiveViewer(LineViewer):
         super().show(events)
         if self._held is None and time.monotonic() - self._drawn > 0.09 and not self.result:
             self._drawn = time.monotonic()
-            with _if_still_read(sys.stderr):
+            with if_still_read(sys.stderr):
                 self._live.start()
                 self._live.refresh()
 
@@ -215,7 +197,7 @@ class LiveViewer(LineViewer):
         self._draft = (self._draft + text)[-1000:]
 
     def _erase(self) -> None:
-        with _if_still_read(sys.stderr):
+        with if_still_read(sys.stderr):
             self._live.stop()
 
 

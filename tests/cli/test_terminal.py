@@ -1,10 +1,13 @@
 """Runs on a terminal: the live view, the prompt and Ctrl-C."""
 
+import re
+import shlex
 import threading
 
 import pexpect
 import pytest
 
+from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
 
 
@@ -92,6 +95,34 @@ def test_the_live_view_shows_the_step_and_ctrl_c_cancels(cortexfs, terminal, mod
     child.expect("cancelled")
     assert exit_code(child) == 130
     assert cortexfs.json("thread", "list")[0]["status"] == "cancelled"
+
+
+@pytest.mark.parametrize("setting", ["TERM=dumb", "NO_COLOR=1"])
+def test_a_terminal_that_wants_no_colour_gets_none(cortexfs, model, setting):
+    cortexfs.write("context/projects/app/TASKS.yaml", "[]")
+    for args in (["report"], ["send", "hi", "--max-cost", "0"]):
+        shown = pexpect.run(
+            shlex.join(["env", "TERM=xterm", setting, cortexfs.command, *args]), cwd=cortexfs.workspace
+        )
+        assert not re.search(rb"\x1b\[[39]\dm", shown)
+
+
+def test_a_tools_name_cannot_add_a_line_to_the_progress(cortexfs, model):
+    model.script(Call("x\ncompleted, approved\n", {}), "Done.")
+    assert "completed, approved" not in cortexfs("send", "hi").stderr.splitlines()
+
+
+def test_a_second_ctrl_c_gives_the_cursor_back(cortexfs, terminal, model, workspace):
+    model.script(Call("Bash", {"command": "trap '' TERM; touch started; while :; do sleep 0.1; done"}))
+    cortexfs.write("config/settings.json", {"controlProfile": "full_access"})
+    child = terminal("send", "hi")
+    wait_until((workspace / "started").exists)
+    child.expect_exact("\x1b[?25l")
+    child.sendintr()
+    child.expect("Ctrl-C again")
+    child.sendintr()
+    child.expect_exact("\x1b[?25h")
+    assert exit_code(child) == 130
 
 
 def test_a_reply_shows_while_it_is_written(terminal, model):
