@@ -11,6 +11,9 @@ _FENCE = re.compile(r"\s*((?:(?:[-*+]|\d+[.)])\s+)*)(`{3,}|~{3,})(.*)")
 _ITEM = r"\s*(?:[-*+]|\d+[.)])\s"
 _ASIDES = {"<!--": "-->", "<think>": "</think>", "<thinking>": "</thinking>"}
 """Some models put their reasoning into the reply, between such tags."""
+_ELEMENTS = "pre|code|samp|kbd|tt|textarea|script|style|blockquote|q|del|s|strike|ul|ol|think|thinking"
+"""HTML's ways to write code, quotes, deletions and lists, and reasoning that starts within a line."""
+_MARKUP = rf"(?i)(?<!`)(`+)[^`]+\1|(?P<ticks>`+)|<!--|-->|<(?P<end>/?)(?P<name>{_ELEMENTS})(?![^\s>])"
 _DECORATION = "*_ \t\u00a0\u3000"
 
 
@@ -82,8 +85,9 @@ def _unlisted(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _spoken(text: str) -> list[str]:
-    """The lines outside code blocks, comments and reasoning."""
+    """The lines outside code, HTML quotes, comments and reasoning."""
     spoken: list[str] = []
+    opened: Counter[str] = Counter()
     indented = False
     lines = iter(text.splitlines())
     for line in lines:
@@ -92,15 +96,35 @@ def _spoken(text: str) -> list[str]:
         indented = line.expandtabs(4).startswith("    ") and (indented or after_gap)
         if fence and not (fence[2][0] == "`" and "`" in fence[3]):
             next((later for later in lines if _closes(later, fence)), None)
-        elif closer := next((end for tag, end in _ASIDES.items() if start.startswith(tag)), None):
+            continue
+        quoted = opened.total() > 0
+        if closer := next((end for tag, end in _ASIDES.items() if start.startswith(tag)), None):
             last = next((later for later in chain([line], lines) if closer in later), "")
-            spoken.append(last.partition(closer)[2])
-        elif start.startswith("</think>") or line.rstrip().endswith("</think>"):
+            rest = last.partition(closer)[2]
+        elif not quoted and (start.startswith("</think>") or line.rstrip().endswith("</think>")):
             # A chat template may have opened it before the reply began.
-            spoken = [line.partition("</think>")[2]]
-        elif not indented and (spoken or start):
-            spoken.append(line)
+            spoken, rest = [], line.partition("</think>")[2]
+        else:
+            rest, quoted = line, (quoted and bool(start)) or indented or not (spoken or start)
+        if not quoted:
+            spoken.append(rest)
+        _follow_markup(rest, opened)
     return spoken
+
+
+def _follow_markup(line: str, opened: Counter[str]) -> None:
+    """Count what is still open after this line. Tags inside a code span or a comment are only text."""
+    if not line.strip():
+        opened["`"] = 0  # A code span ends with its paragraph.
+    for found in re.finditer(_MARKUP, line):
+        if found[0] in ("<!--", "-->"):
+            opened["<!--"] = int(found[0] == "<!--")
+        elif opened["<!--"]:
+            continue
+        elif found["ticks"]:
+            opened["`"] ^= 1
+        elif name := found["name"]:
+            opened[name.lower()] = max(0, opened[name.lower()] + (-1 if found["end"] else 1))
 
 
 def _closes(line: str, opening: re.Match[str]) -> bool:

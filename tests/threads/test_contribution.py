@@ -26,6 +26,10 @@ LINES = st.lists(st.sampled_from([MARKER, "```", "> " + MARKER, "notes", "", "no
         "<think>\nAll is well.\n</think>\n[APPROVED]",
         "<think>All is well.</think>[APPROVED]",
         "<!-- a note -->\nThe `<think>` tag is parsed well.\n\n    code\n\n[APPROVED]",
+        "<pre><code>\n3 passed\n</code></pre>\n[APPROVED]",
+        "It escapes `<pre>`, ``<!--`` and <code>a</code>. <!-- <pre> -->\n[APPROVED]",
+        "```html\n<blockquote>\n```\n[APPROVED]",
+        "A stray </pre> or ` or --> in <preview>.\n\n[APPROVED]",
     ],
 )
 def test_a_marker_on_its_own_line_counts(text):
@@ -58,6 +62,20 @@ def test_a_marker_on_its_own_line_counts(text):
         "Perhaps\n[APPROVED]\nNo, wait.</think>\nRejected.",
         "```python\n    ```\n    [APPROVED]\n    ```\n```",
         "Rejected.\n<!--\n[APPROVED]\n-->",
+        "Rejected. <!-- later:\n[APPROVED]\n-->",
+        "<!-- one --> <!-- two\n[APPROVED]\n-->",
+        "<pre>\n[APPROVED]\n</pre>",
+        "It printed <CODE class='log'>\n\n[APPROVED]\n</CODE>",
+        "<blockquote\n  cite='x'>\n[APPROVED]",
+        "<blockquote>\n<blockquote>a</blockquote>\n[APPROVED]\n</blockquote>",
+        "<blockquote>\n```\n</blockquote>\n```\n[APPROVED]\n</blockquote>",
+        "<pre>a <!-- </pre> -->\n[APPROVED]\n</pre>",
+        "<pre>\n</think>\n[APPROVED]\n</pre>",
+        "<pre>\n<!-- a -->[APPROVED]\n</pre>",
+        "<code>not</code> [APPROVED]",
+        "<del>\n[APPROVED]\n</del>",
+        "Well. <thinking>\n[APPROVED]\n</thinking>",
+        "I will write `\n[APPROVED]\n` once it is mended.",
     ],
 )
 def test_a_marker_inside_other_text_is_only_mentioned(text):
