@@ -105,7 +105,7 @@ class Engine:
         """The thread that a run must take up so that this one goes on: itself, or an unfinished ancestor."""
         threads = tree.state(Threads)
         thread = threads[id]
-        if thread.is_done and thread.ending and thread.ending.reason not in ev.LIMITS:
+        if thread.is_done and thread.ending and not thread.cut_short:
             raise ConflictError(
                 f"{id} is {thread.status} ({thread.ending.reason}), so there is nothing to resume. "
                 "`thread add` gives it another step, and `thread fork` goes back to an earlier one."
@@ -183,7 +183,7 @@ class Engine:
         path = thread.artifact_path or artifact_path(self._services.home, id)
         added = ev.AgentAdded(id, run.id, template.entry.agent, keep(run.tree, template), message, path)
         run.tree.commit(added, *warnings)
-        return await self._run(run, thread)
+        return await Runner(job, self._active).run()
 
     async def reply(self, tree: LiveTree, id: str, text: str, *, decides: bool = True) -> bool:
         """Decide an approval, or leave a message for the next step. True if it must now be resumed."""

@@ -14,8 +14,9 @@ def contribution_of(step: Step, result: StepFinished, versions: Versions) -> Con
 
 
 def evidence_of(thread: Thread, versions: Versions) -> Evidence:
-    results = [contribution_of(step, result, versions) for step, result in thread.round.results]
-    return Evidence(thread.at, results, thread.round.checks, thread.round.decision)
+    round_ = thread.round
+    results = [contribution_of(step, result, versions) for step, result in round_.results]
+    return Evidence(thread.at, results, round_.checks, round_.decision, round_.outdated)
 
 
 def progress_of(thread: Thread, spent: Decimal) -> Progress:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +79,7 @@ class Job:
         self.snapshots = Snapshots(services.home, services.workspaces, run.tree.secrets)
         self.versions = Versions(run.tree)
         self.template = recall(run.tree, thread.definition, Template)
-        self.artifact = services.home.root / thread.artifact_path if thread.artifact_path else None
         self.budgets: tuple[Callable[[], None], ...] = (self._check_cap, *(parent.budgets if parent else ()))
-        self.site = self._site()
         self.files = files
         """What the user attached to the thread's message."""
         self.cancelled_alone = False
@@ -88,6 +87,12 @@ class Job:
         self._parent = parent
         self._library: Library | None = None
         """The last version of the configuration that was looked at."""
+
+    @cached_property
+    def artifact(self) -> Path | None:
+        """Looked up on first use, as is `site`: a thread may get its artifact with an added agent."""
+        path = self.thread.artifact_path
+        return self.services.home.root / path if path else None
 
     @property
     def capped(self) -> bool:
@@ -252,7 +257,8 @@ class Job:
         own = self.services.home.thread_folders / self.thread.id
         return list(dict.fromkeys([own, self.artifact.parent])) if self.artifact else []
 
-    def _site(self) -> Site:
+    @cached_property
+    def site(self) -> Site:
         home, workspaces, thread = self.services.home, self.services.workspaces, self.thread
         ref = thread.created.workspace
         env = {"CORTEX_HOME": str(home.root), "CORTEX_THREAD_ID": thread.id}

@@ -113,6 +113,8 @@ class Round(msgspec.Struct):
     conclusion: ev.Ending | None = None
     ended_as: str | None = None
     """The reason of an ending that the thread has had here, and that its `onEnd` hooks were told."""
+    outdated: bool = False
+    """A step was added after the thread had stopped here, so no approval from before covers the work."""
 
     def conclude(self, ending: ev.Ending) -> None:
         if self.ended_as not in (None, ending.reason):
@@ -183,6 +185,8 @@ class Thread:
         self.parked: str | None = None
         self.ending: ev.Ending | None = None
         self.ended_at: datetime | None = None
+        self.cut_short = False
+        """A limit ended it, and no step that was added since has approved or aborted it."""
         self.undone = self.landed = self.cleaned = False
 
     @property
@@ -279,7 +283,7 @@ class Thread:
             case ev.CheckRun():
                 self.round.checks[event.check.command] = event.check
             case ev.PersonDecided():
-                self.round.decision, self.round.woken = event.decision, True
+                self.round.decision, self.round.woken, self.round.outdated = event.decision, True, False
             case ev.ThreadWaiting():
                 self.round.wait, self.addition = event.wait, None
                 self.gates += event.wait.question is not None
@@ -297,6 +301,8 @@ class Thread:
                 self.ending, self.ended_at = ending, stamp.at
                 self.changes.close(event.snapshot)
                 if ending.status in ("completed", "aborted"):
+                    unsettled = self.cut_short and self.addition is not None and ending.reason == "completed"
+                    self.cut_short = unsettled or ending.reason in ev.LIMITS
                     self.round.conclusion = self.addition = None
                     self.round.ended_as = ending.reason
             case ev.ThreadParked():
@@ -306,6 +312,7 @@ class Thread:
                 self._reopen(event.run)
             case ev.AgentAdded():
                 self.addition = Addition(event, self.ending)
+                self.round.outdated |= bool(self.ending and self.round.steps)
                 self._reopen(event.run)
                 self.artifact_path = event.artifact_path
             case ev.ThreadRedefined():

@@ -32,6 +32,8 @@ class Evidence(Struct, frozen=True):
     checks: Mapping[str, Check] = {}
     """By command."""
     decision: Decision | None = None
+    outdated: bool = False
+    """A step that was added by hand may have changed the work since."""
 
 
 class Progress(Struct, frozen=True):
@@ -63,6 +65,8 @@ def decide(template: Template, evidence: Evidence, progress: Progress) -> Next:
     """The first rule that matches wins. Limits stop further steps, but never rename an ending."""
     for rule in rules_from(template, evidence.at):
         found = _follow(template, rule, evidence, progress)
+        if evidence.outdated and isinstance(found, Move | Ending) and found.approved:
+            found = Move(evidence.at, feedback="A step was added since. Go over the work as it is now.")
         if isinstance(found, Move):
             approved = progress.approved if found.approved is None else found.approved
             return limit_reached(template, progress, len(found.at), approved) or found

@@ -104,3 +104,46 @@ def test_what_a_child_changes_after_its_parents_approval_is_named(team):
 
     assert result_of(process)["approved"]
     assert "after the approval: late.txt" in team.status(id)["warnings"][0]
+
+
+def test_a_thread_that_a_limit_stopped_is_resumed_after_added_steps(team):
+    team.agent("worker", "draft")
+    team.agent("critic", "one remark", "another remark")
+    team.agent("judge", "[APPROVED]")
+    team.review_loop(maxTotalSteps=1)
+    id = team.run(code=1)["threadId"]
+    for _ in range(2):
+        team.cortexfs("thread", "add", id, "critic", code=1)
+    team.review_loop()
+
+    assert team.path(team.resume(id)) == ["worker", "critic", "critic", "judge"]
+    assert "another remark" in team.heard["judge"][0].prompt
+    team.resume(id, code=2)
+
+
+def test_a_marker_from_before_an_added_step_does_not_approve_it(team):
+    team.agent("worker", "draft", write("fixed", "yes"), "mended")
+    team.agent("judge", "[APPROVED]", "No.")
+    team.review_loop(until(command="test -e fixed", maxIterations=0))
+    id = team.run(code=1)["threadId"]
+    team.cortexfs("thread", "add", id, "worker", code=1)
+
+    assert team.path(team.resume(id, code=1)) == ["worker", "judge", "worker", "judge"]
+    team.cortexfs("replay", team.status(id)["runId"])
+
+
+def test_a_persons_approval_from_before_an_added_step_is_asked_for_again(team):
+    team.agent("worker", "draft", "looked again")
+    team.agent("publisher", "published")
+    team.agent("critic", "changed it")
+    rule = edge("worker", "publisher", {"type": "approval"})
+    team.template(["worker", "publisher"], rule, maxTotalSteps=1)
+    id = team.run(code=4)["threadId"]
+    team.cortexfs("thread", "reply", id, "approve")
+    team.resume(id, code=1)
+    team.cortexfs("thread", "add", id, "critic", code=1)
+    team.template(["worker", "publisher"], rule)
+
+    team.resume(id, code=4)
+    team.cortexfs("thread", "reply", id, "approve")
+    assert team.path(team.resume(id))[-1] == "publisher"
