@@ -81,9 +81,14 @@ def prompted(log: SessionLog, launch: Launch, *, at_once: bool) -> list[Event]:
         events.append(MailRemoved(log.session, tuple(mail.id for mail in unread)))
         prompt = "\n\n".join([*(mail.text for mail in unread), prompt])
     if at_once or launch.attachments:
-        return [*events, *said(log, prompt, launch.attachments)]
+        return [*events, *said(log, prompt, launch.attachments, has_mail=bool(pending))]
     return [*events, *inbox.deliver(log.tree, log.session, "task", prompt)]
 
 
-def said(log: SessionLog, prompt: str, attachments: tuple[Attachment, ...] = ()) -> list[Event]:
-    return [*closing_results(log), MessageAdded(log.session, log.run, UserMessage(prompt, attachments))]
+def said(
+    log: SessionLog, prompt: str, attachments: tuple[Attachment, ...], *, has_mail: bool = True
+) -> list[Event]:
+    """The prompt, after the mail that arrived before it."""
+    earlier = inbox.take(log, starting=False) if has_mail else ()
+    message = MessageAdded(log.session, log.run, UserMessage(prompt, attachments))
+    return [*closing_results(log), *earlier, message]

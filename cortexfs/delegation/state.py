@@ -74,7 +74,7 @@ class Delegation(msgspec.Struct, gc=False):
     def prompt(self, tree: Tree) -> str:
         session, offset = self.created.session, self.stamp.offset
         for added in tree.events_at(offset, MessageAdded):
-            if added.session == session and isinstance(added.message, UserMessage):
+            if added.session == session and isinstance(added.message, UserMessage) and not added.mail:
                 return added.message.text
         return next((mail.text for mail in tree.events_at(offset, MailQueued) if mail.session == session), "")
 

@@ -4,12 +4,13 @@ import threading
 
 import pytest
 
+from cortexfs.delegation.state import Delegations
 from cortexfs.errors import ConflictError
 from cortexfs.runtime.runtime import Runtime
 from cortexfs.sessions.events import RunOptions
 from cortexfs.sessions.state import Waits
 from cortexfs.tools.base import Answer
-from tests.support.model_server import Call
+from tests.support.model_server import Call, Reply
 from tests.support.runtime import opened, until
 
 LATER = RunOptions(attendance="later")
@@ -109,3 +110,27 @@ async def test_a_file_dropped_while_nothing_ran_joins_the_next_request(home, mod
     async with Runtime.open(home) as runtime:
         await (await runtime.send("again", session=run.tree.root)).wait()
     assert "a note" in model_server.requests[1].text
+
+
+async def test_mail_that_a_cancelled_run_left_comes_before_the_next_request(home, model_server):
+    model_server.script(Reply("late", delay=60), "done")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.send("go")
+        await until(lambda: model_server.requests)
+        await runtime.steer(run.tree.root, "earlier")
+        await runtime.cancel(run.run_id)
+        await (await runtime.send("later", session=run.tree.root)).wait()
+    assert model_server.requests[-1].texts("user") == ["go", "earlier", "later"]
+
+
+async def test_mail_for_an_idle_child_comes_before_its_next_prompt(home, model_server):
+    model_server.script("one", "two")
+    async with opened(home, model_server) as runtime:
+        run = await runtime.delegate("worker", "go")
+        await run.wait()
+        (child,) = run.tree.state(Delegations).latest
+        await runtime.steer(child, "earlier")
+        run = await runtime.delegate("worker", "later", reuse=child)
+        await run.wait()
+    assert model_server.requests[-1].texts("user") == ["go", "earlier", "later"]
+    assert run.tree.state(Delegations).latest[child].prompt(run.tree) == "later"
