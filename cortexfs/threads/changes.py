@@ -32,7 +32,7 @@ class ThreadChanges:
         """The thread's changes, without the user's own edits from before it or between its steps."""
         thread = tree.state(Threads)[id]
         spans = await self._spans(thread)
-        patch = await self._snapshots.diff(chained(spans))
+        patch = await self._snapshots.diff(chained(spans), binary=True)
         return Patch(patch.text, [*_unrecorded(thread), *patch.gaps, *await self._doubts(thread, spans)])
 
     async def undo(self, tree: LiveTree, id: str, *, force: bool = False) -> tuple[Undone, Path | None]:

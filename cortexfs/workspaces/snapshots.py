@@ -35,6 +35,7 @@ from cortexfs.workspaces.undoing import Span, Undoing, Undone
 
 _FILE_START = re.compile(r"(?m)^(?=diff --git )")
 _WITHHELD = re.compile(rf"(?m)^(index \S+|(new|deleted) file mode) {store.WITHHELD_MODE}$")
+_BINARY = re.compile(r"(?m)^index (\w+)\.\.(\w+).*\nGIT binary patch$")
 
 
 class Taken(NamedTuple):
@@ -63,9 +64,12 @@ class Snapshots:
         """The paths that differ, relative to the workspace, for people to read."""
         return list(await asyncio.to_thread(self._changed, before, after)) if before != after else []
 
-    async def diff(self, spans: Sequence[Span]) -> Patch:
-        """What changed within each (before, after) span, with known secrets masked."""
-        return await asyncio.to_thread(self._diff, [span for span in spans if span[0] != span[1]])
+    async def diff(self, spans: Sequence[Span], *, binary: bool = False) -> Patch:
+        """What changed within each (before, after) span, with known secrets masked.
+
+        With `binary` it holds the content of binary files, which `git apply` needs and no model can read.
+        """
+        return await asyncio.to_thread(self._diff, [span for span in spans if span[0] != span[1]], binary)
 
     async def undo(
         self, ref: WorkspaceRef, spans: Sequence[Span], aside: Path, surveys: Sequence[str] = ()
@@ -133,30 +137,41 @@ class Snapshots:
             name: store.withheld(status)
             for name, status in covered.items()
             if not is_storable(folder, name, status)
-            or (name not in stored and stat.S_ISREG(status.st_mode) and self._holds_secret(folder / name))
+            or (
+                name not in stored
+                and stat.S_ISREG(status.st_mode)
+                and self._holds_secret((folder / name).read_bytes())
+            )
         }
 
-    def _holds_secret(self, path: Path) -> bool:
-        content = path.read_bytes()
+    def _blob(self, id: str) -> bytes:
+        return self._store.raw("cat-file", "blob", id)
+
+    def _holds_secret(self, content: bytes) -> bool:
         return self._secrets.mask_bytes(content) is not content
 
-    def _changed(self, before: str, after: str) -> dict[str, bool]:
-        """Each path, and whether its content is withheld on either side."""
+    def _changed(self, before: str, after: str) -> dict[str, list[str]]:
+        """Each path, with its mode and its blob on either side."""
         store.create_store(self._home)
         fields = self._store.names("diff-tree", "-r", "-z", before, after)
         return {
-            printable(name): store.WITHHELD_MODE in details[1:].split()
+            printable(name): details[1:].split()
             for details, name in zip(fields[::2], fields[1::2], strict=True)
         }
 
-    def _diff(self, spans: Sequence[Span]) -> Patch:
+    def _diff(self, spans: Sequence[Span], binary: bool) -> Patch:
         parts, names = [], set[str]()
+        command = ("diff-tree", "--binary" if binary else "-p", "-M", *PLAIN_DIFF)
         for span in spans:
-            names.update(name for name, withheld in self._changed(*span).items() if withheld)
-            text = self._store.raw("diff-tree", "-p", "-M", *PLAIN_DIFF, *span).decode(errors="replace")
+            changed, text = self._changed(*span), self._store.raw(*command, *span).decode(errors="replace")
+            # Binary content is encoded, so no mask would find a secret in it.
+            secret = {blob for blob in _binary_blobs(text) if self._holds_secret(self._blob(blob))}
+            names.update(name for name in changed if {store.WITHHELD_MODE, *secret} & {*changed[name]})
             # A file that is withheld on one side only has two parts, as if deleted and then added.
             files = [(part.partition("\n")[0], part) for part in _FILE_START.split(text)]
-            hidden = {heading for heading, part in files if _WITHHELD.search(part)}
+            hidden = {
+                heading for heading, part in files if _WITHHELD.search(part) or secret & _binary_blobs(part)
+            }
             parts += [part for heading, part in files if heading not in hidden]
         gaps = [f"{name} changed, and is not shown: {WHY_WITHHELD}." for name in sorted(names)]
         return Patch(self._secrets.mask("".join(parts)), gaps)
@@ -170,3 +185,7 @@ class Snapshots:
         except (GitError, OSError) as error:
             kept = f"\nWhat it removed or replaced until then is in {aside}." * aside.exists()
             raise CortexError(printable(f"Restoring the files of {folder} stopped: {error}{kept}")) from error
+
+
+def _binary_blobs(patch: str) -> set[str]:
+    return {blob for sides in _BINARY.findall(patch) for blob in sides if blob.strip("0")}

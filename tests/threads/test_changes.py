@@ -155,3 +155,30 @@ def test_a_thread_can_be_read_cancelled_and_resumed_while_its_worktree_is_set_up
     assert "prepared" in team.heard["worker"][1].tool_results[0]
     set_up("echo no compiler; exit 3")
     assert "no compiler" in team.status(team.run("--worktree", name="worker", code=2))["note"]
+
+
+def test_the_diff_of_binary_files_can_be_applied_and_stays_out_of_prompts(team, repository, tmp_path):
+    (repository / "old.bin").write_bytes(b"\0old")
+    team.agent("worker", Call("Bash", {"command": "printf '\\0\\377new' | tee old.bin > new.bin"}), "done")
+    team.agent("judge", "[APPROVED]", promptTemplate="{{modifiedFilesWithDiff}}")
+    team.review_loop()
+    id = team.run()["threadId"]
+    (tmp_path / "patch").write_text(team.cortexfs("thread", "diff", id).stdout)
+    team.cortexfs("thread", "undo", id)
+
+    git(repository, "apply", tmp_path / "patch")
+
+    assert [path.read_bytes() for path in repository.glob("*.bin")] == [b"\0\xffnew"] * 2
+    assert "Binary files" in team.heard["judge"][0].prompt
+
+
+def test_the_diff_leaves_out_a_binary_file_whose_secret_became_known_later(team, repository):
+    key = "sk-0123456789abcdefghijklmn"
+    (repository / "keys.bin").write_bytes(b"\0" + key.encode())
+    team.agent("worker", Call("Bash", {"command": "rm keys.bin"}), "done")
+    id = team.run(name="worker")["threadId"]
+
+    shown = team.cortexfs("thread", "diff", id, env={"OPENAI_API_KEY": key})
+
+    assert not shown.stdout
+    assert "keys.bin changed, and is not shown" in shown.stderr
