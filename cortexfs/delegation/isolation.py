@@ -1,7 +1,7 @@
 """A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
 
 import asyncio
-from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,8 +18,8 @@ from cortexfs.sessions.state import Sessions
 from cortexfs.tools.base import Site
 from cortexfs.tools.processes import Processes
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
-from cortexfs.workspaces.setup import setup_step
-from cortexfs.workspaces.worktrees import Setup, Worktrees
+from cortexfs.workspaces.setup import Preparer, setup_step
+from cortexfs.workspaces.worktrees import Worktrees
 
 
 class _Owned(NamedTuple):
@@ -54,7 +54,8 @@ class Isolation:
         """Since the child's last delegation, its folder may have been removed or left half set up."""
         ref, branch = owned
         if self._has_folder(ref) or await asyncio.to_thread(self._has_branch, owned):
-            await self._worktrees.ensure(ref, *self._supplies(run, ref))
+            for note in await self._preparer(run).recover(ref):
+                run.notice("warning", f"{record.id}: {note}")
             return
         # Made again under its name, it would start at the old base, without the work that was merged since.
         run.notice("warning", f"{record.id}: The branch {branch} is gone, so a new worktree is made.")
@@ -74,14 +75,15 @@ class Isolation:
         run.tree.commit(SessionMoved(session, planned))
         try:
             await run.tree.sync()
-            await self._worktrees.make(planned, *self._supplies(run, planned))
+            await self._preparer(run).make(planned)
         except BaseException:
             run.tree.commit(SessionMoved(session, planned.origin))
             raise
 
-    def _supplies(self, run: Run, ref: WorkspaceRef) -> tuple[Sequence[str], Setup | None]:
-        library, project = run.config.current, self._workspaces.path(ref.origin)
-        return library.workspace_settings(project).copy, setup_step(library, self._processes, project)
+    def _preparer(self, run: Run) -> Preparer:
+        library = run.config.current
+        setup_for = partial(setup_step, library, self._processes)
+        return Preparer(self._worktrees, self._workspaces, library, setup_for)
 
     async def leave(self, tree: Tree, record: Delegation) -> list[Event]:
         if (owned := _own_worktree(tree, record)) is None:

@@ -352,3 +352,11 @@ class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
 
     thread: str
     snapshot: str
+
+
+class SnapshotAnchored(Event, frozen=True, tag="thread.snapshot_anchored"):
+    """Where a worktree's branch stood at a snapshot, which tells later commits from those that it holds."""
+
+    thread: str
+    snapshot: str
+    commit: str

@@ -1,30 +1,22 @@
 """A thread's own worktree."""
 
 import asyncio
+from functools import partial
 
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError, RecordingError
 from cortexfs.record.live import LiveTree
 from cortexfs.sessions.events import CANCELLED, Outcome, SessionMoved
 from cortexfs.sessions.run import Run
-from cortexfs.text import shorten
 from cortexfs.threads.events import ThreadWarned
 from cortexfs.threads.job import Services
 from cortexfs.threads.recovery import cut_off
 from cortexfs.threads.state import Thread
-from cortexfs.threads.timeline import last_snapshot
+from cortexfs.threads.timeline import commit_at, last_snapshot
 from cortexfs.workspaces.refs import WorkspaceRef
-from cortexfs.workspaces.setup import setup_step
+from cortexfs.workspaces.setup import Preparer, Saved, setup_step
 from cortexfs.workspaces.snapshots import Snapshots
-from cortexfs.workspaces.worktrees import Setup, Worktrees
-
-_FROM_SNAPSHOT = (
-    "The worktree was gone, and is restored from the thread's last snapshot. "
-    "That lacks ignored files, and the edits of a step that was killed."
-)
-_FROM_BRANCH = (
-    "The worktree was gone, and is made again from its branch. These differ from the last snapshot: "
-)
+from cortexfs.workspaces.worktrees import Worktrees
 
 
 async def plan_worktree(services: Services, workspace: WorkspaceRef | None, name: str) -> WorkspaceRef:
@@ -36,7 +28,7 @@ async def plan_worktree(services: Services, workspace: WorkspaceRef | None, name
 async def make_worktree(services: Services, run: Run, thread: Thread, planned: WorkspaceRef) -> None:
     """For a thread that is recorded already, so that it can be watched, cancelled and resumed meanwhile."""
     try:
-        await _worktrees(services).make(planned, *_supplies(services, run.config.current, planned))
+        await _preparer(services, run.config.current).make(planned)
     except asyncio.CancelledError:
         run.tree.commit(cut_off(thread, run.stop or CANCELLED))
         raise
@@ -51,8 +43,8 @@ async def enter_worktree(
     services: Services, run: Run, workspace: WorkspaceRef, name: str, base: str
 ) -> WorkspaceRef:
     """Move the run's root session, and so every step, into a new worktree."""
-    supplies = _supplies(services, run.config.current, workspace)
-    made = await _worktrees(services).create(workspace, name, base, *supplies)
+    made = await _worktrees(services).plan(workspace, name, base)
+    await _preparer(services, run.config.current).make(made)
     run.tree.commit(SessionMoved(run.root, made))
     return made
 
@@ -63,36 +55,21 @@ async def require_workspace(
     """Raise if a recorded workspace is gone. A worktree is first made usable again, as after a move."""
     workspace, notes = thread.created.workspace, []
     if workspace and workspace.worktree:
-        is_new = await _worktrees(services).ensure(workspace, *_supplies(services, library, workspace))
-        if is_new and (last := last_snapshot(tree, thread.id)):
-            notes = await _bring_back(services, tree, workspace, last)
+        saved = None
+        if last := last_snapshot(tree, thread.id):
+            snapshots = Snapshots(services.home, services.workspaces, tree.secrets)
+            saved = Saved(snapshots, last, commit_at(tree, thread.id, last))
+        notes = await _preparer(services, library).recover(workspace, saved)
     if workspace:
         services.workspaces.path(workspace)
-    return [ThreadWarned(thread.id, note) for note in notes]
-
-
-async def _bring_back(
-    services: Services, tree: LiveTree, workspace: WorkspaceRef, snapshot: str
-) -> list[str]:
-    """In a worktree that was made again, the next step would otherwise judge files without the work."""
-    snapshots = Snapshots(services.home, services.workspaces, tree.secrets)
-    if await _worktrees(services).has_commits(workspace):
-        # Its commits may be the user's, and later than the snapshot.
-        names = await snapshots.changed(snapshot, (await snapshots.take(workspace)).snapshot)
-        return [_FROM_BRANCH + shorten(", ".join(names), 1000)] if names else []
-    try:
-        return [_FROM_SNAPSHOT, *(await snapshots.restore(snapshot, workspace)).gaps]
-    except BaseException:
-        await asyncio.shield(_worktrees(services).discard(workspace))  # The next attempt must restore too.
-        raise
+    # One whose setup failed is gone too, but has held nothing.
+    return [ThreadWarned(thread.id, note) for note in notes if thread.step_count]
 
 
 def _worktrees(services: Services) -> Worktrees:
     return Worktrees(services.home, services.workspaces)
 
 
-def _supplies(
-    services: Services, library: Library, workspace: WorkspaceRef
-) -> tuple[tuple[str, ...], Setup | None]:
-    project = services.workspaces.path(workspace.origin)
-    return library.workspace_settings(project).copy, setup_step(library, services.processes, project)
+def _preparer(services: Services, library: Library) -> Preparer:
+    setup_for = partial(setup_step, library, services.processes)
+    return Preparer(_worktrees(services), services.workspaces, library, setup_for)

@@ -173,11 +173,16 @@ class Job:
 
     async def _take(self, *, survey: bool) -> Taken | None:
         workspace = self.thread.created.workspace
+        if workspace is None:
+            return None
         try:
-            return await self.snapshots.take(workspace, survey=survey) if workspace else None
+            taken = await self.snapshots.take(workspace, survey=survey)
         except SnapshotError as error:
             self.warn(f"{error} {ev.NO_SNAPSHOT}")
             return None
+        if taken.commit and workspace.worktree and taken.commit != workspace.worktree.base:
+            self.tree.commit(ev.SnapshotAnchored(self.thread.id, taken.snapshot, taken.commit))
+        return taken
 
     def surroundings(
         self,

@@ -204,6 +204,9 @@ class Runner:
         job, thread = self.job, self._thread
         if ending.exit_code is Exit.COMPLETED:
             await finish_children(job, self.children, ending)
+            if thread.task and thread.created.workspace:
+                # Its task would be done without the work. Failing here has a lost worktree restored first.
+                job.services.workspaces.path(thread.created.workspace)
         else:
             await self.children.cancel_all()
         if ending.exit_code is Exit.COMPLETED and ending.reason != "split" and not self._limit():

@@ -48,3 +48,10 @@ def timeline(tree: Tree, id: str) -> Iterator[Moment]:
 def last_snapshot(tree: Tree, id: str) -> str | None:
     moments = list(timeline(tree, id))
     return moments[-1].snapshot if moments else None
+
+
+def commit_at(tree: Tree, id: str, snapshot: str) -> str | None:
+    """Where the worktree's branch stood when it last had these files, unless that was its base."""
+    sharers = {thread.id for thread in tree.state(Threads).sharers(id)}
+    anchors = {e.snapshot: e.commit for e, _ in tree.scan(ev.SnapshotAnchored) if e.thread in sharers}
+    return anchors.get(snapshot)

@@ -42,6 +42,25 @@ class Checkout:
         self._locks = (self._admin / "index.lock", self._admin / "HEAD.lock", common / f"{self._branch}.lock")
         self._unsupplied = folder.with_name(f"{worktree.name}.unsupplied")
         """Exists from before the folder does until its copies and its setup are done."""
+        self._unrestored = folder.with_name(f"{worktree.name}.unrestored")
+        """Exists from when the folder is found to be gone until the work is back in it."""
+
+    def note_loss(self) -> bool:
+        """Whether the folder is gone, or was gone and a kill kept its work from coming back."""
+        if not self.folder.exists():
+            make_folder(self.folder.parent)
+            self._unrestored.touch()
+        return self._unrestored.exists()
+
+    def note_restored(self) -> None:
+        self._unrestored.unlink(missing_ok=True)
+        sync_folder(self.folder.parent)
+
+    def committed_since(self, commit: str | None) -> list[str]:
+        """The workspace's files that the branch has changed since it was at this commit, or at its base."""
+        start = (commit and self.git.commit_of(commit)) or self.worktree.base
+        scope = f"--relative={self.worktree.subfolder}/" if self.worktree.subfolder else "--no-relative"
+        return self.git.names("diff", "-z", "--name-only", "--no-renames", scope, f"{start}...HEAD", "--")
 
     def attach(self) -> bool:
         """Make Git and the folder know each other, also after either has moved. True if it needs supplies."""
@@ -179,6 +198,7 @@ class Checkout:
                     shutil.rmtree(folder)
             self.folder.with_name(f"{self.worktree.name}.index").unlink(missing_ok=True)
             self._unsupplied.unlink(missing_ok=True)
+            self._unrestored.unlink(missing_ok=True)
         except OSError as error:
             raise CortexError(f"The worktree {self.folder} could not be removed: {error}") from error
         self.repository("update-ref", "-d", self._branch)

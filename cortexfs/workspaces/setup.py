@@ -1,23 +1,85 @@
-"""A project's `setup` command, which makes a fresh worktree ready for work."""
+"""Making a worktree ready for work: the project's `copy` and `setup`, and the work of a lost folder."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError
+from cortexfs.text import shorten
 from cortexfs.tools.base import Site
 from cortexfs.tools.processes import Processes
 from cortexfs.tools.safety.confinement import confinement_for
 from cortexfs.tools.safety.sandbox import run_confined
-from cortexfs.workspaces.worktrees import Setup
+from cortexfs.workspaces.checkout import Checkout
+from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
+from cortexfs.workspaces.snapshots import Snapshots
+from cortexfs.workspaces.worktrees import Setup, Worktrees
 
 SETUP_SECONDS = 1800
 SHOWN_CHARACTERS = 2000
 
+_FROM_BRANCH = "The worktree was gone, and is made again with only what its branch holds."
+_FROM_SNAPSHOT = (
+    "The worktree was gone, and is restored from the thread's last snapshot. "
+    "That lacks ignored files, and the edits of a step that was killed."
+)
+_COMMITTED_SINCE = "These are as the branch's later commits have them, not as in the last snapshot: "
+
+
+class Saved(NamedTuple):
+    """The last that is known of a worktree's files."""
+
+    snapshots: Snapshots
+    snapshot: str
+    commit: str | None
+    """Where the branch stood then, unless that was its base."""
+
+
+class Preparer:
+    def __init__(
+        self,
+        worktrees: Worktrees,
+        workspaces: Workspaces,
+        library: Library,
+        setup_for: Callable[[Path], Setup | None],
+    ) -> None:
+        self._worktrees = worktrees
+        self._workspaces = workspaces
+        self._library = library
+        self._setup_for = setup_for
+
+    async def make(self, planned: WorkspaceRef) -> None:
+        await self._worktrees.make(planned, *self._supplies(planned))
+
+    async def recover(self, ref: WorkspaceRef, saved: Saved | None = None) -> list[str]:
+        """Make a recorded worktree usable. If its folder was lost, gives sentences on what it now holds."""
+        lost = await self._worktrees.exclusively(ref, Checkout.note_loss)
+        await self._worktrees.ensure(ref, *self._supplies(ref))
+        if not lost:
+            return []
+        notes = await self._bring_back(ref, saved) if saved else [_FROM_BRANCH]
+        await self._worktrees.exclusively(ref, Checkout.note_restored)
+        return notes
+
+    async def _bring_back(self, ref: WorkspaceRef, saved: Saved) -> list[str]:
+        """Commits since the snapshot may be the user's, or merge other work, so their files stay."""
+        snapshots, snapshot, commit = saved
+        later = await self._worktrees.exclusively(ref, lambda checkout: checkout.committed_since(commit))
+        notes = [_FROM_SNAPSHOT, *(await snapshots.restore(snapshot, ref, later)).gaps]
+        if later and (names := await snapshots.changed(snapshot, (await snapshots.take(ref)).snapshot)):
+            notes.append(_COMMITTED_SINCE + shorten(", ".join(names), 1000))
+        return notes
+
+    def _supplies(self, ref: WorkspaceRef) -> tuple[tuple[str, ...], Setup | None]:
+        project = self._workspaces.path(ref.origin)
+        return self._library.workspace_settings(project).copy, self._setup_for(project)
+
 
 def setup_step(library: Library, processes: Processes, project: Path) -> Setup | None:
-    """For `Worktrees.create` and `ensure`. `project` is the user's checkout."""
+    """The project's `setup` command. `project` is the user's checkout."""
     settings = library.workspace_settings(project)
     if not (command := settings.setup):
         return None

@@ -41,6 +41,8 @@ _BINARY = re.compile(r"(?m)^index (\w+)\.\.(\w+).*\nGIT binary patch$")
 class Taken(NamedTuple):
     snapshot: str
     survey: str | None
+    commit: str | None
+    """Where the branch of a worktree stood."""
 
 
 class Patch(NamedTuple):
@@ -80,11 +82,21 @@ class Snapshots:
         """
         return await asyncio.to_thread(self._undo, self._workspaces.path(ref), spans, aside, surveys)
 
-    async def restore(self, snapshot: str, ref: WorkspaceRef) -> Undone:
-        """Make a fresh worktree's files those of the snapshot."""
+    async def restore(self, snapshot: str, ref: WorkspaceRef, keep: Sequence[str] = ()) -> Undone:
+        """Make a fresh worktree's files those of the snapshot, apart from those to `keep`."""
         assert ref.worktree, "a restore would overwrite the user's own work"
+        present = (await self.take(ref)).snapshot
+        wanted = await asyncio.to_thread(self._mixed, snapshot, present, set(keep)) if keep else snapshot
         with Scratch() as scratch:
-            return await self.undo(ref, [(snapshot, (await self.take(ref)).snapshot)], scratch / "aside")
+            return await self.undo(ref, [(wanted, present)], scratch / "aside")
+
+    def _mixed(self, snapshot: str, other: str, names: set[str]) -> str:
+        """The snapshot, with these paths as they are in the other."""
+        own, others = (store.files_of(self._store, each) for each in (snapshot, other))
+        with self._store.scratch_index() as git:
+            store.add_entries(git, {name: own[name] for name in own.keys() - names})
+            store.add_entries(git, {name: others[name] for name in others.keys() & names})
+            return git("write-tree")
 
     def _take(self, ref: WorkspaceRef, folder: Path, survey: bool) -> Taken:
         try:
@@ -123,7 +135,10 @@ class Snapshots:
             tree = git("write-tree")
             if index.exists():
                 self._keep(index, cache)
-        return Taken(tree, record_survey(self._store, folder, covered) if survey else None)
+        commit = None
+        if ref.worktree:  # Asked in the user's checkout, since an agent can rewrite the folder's `.git` file.
+            commit = Git(self._workspaces.path(ref.origin)).commit_of(f"refs/heads/{ref.worktree.branch}")
+        return Taken(tree, record_survey(self._store, folder, covered) if survey else None, commit)
 
     def _keep(self, index: Path, cache: Path) -> None:
         """With its time, by which Git judges its entries. All drafts have one name, so none pile up."""

@@ -58,23 +58,15 @@ class Worktrees:
             await asyncio.shield(self._clear_away(planned))
             raise
 
-    async def ensure(self, ref: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> bool:
-        """Make a recorded worktree usable: after a move, an unfinished setup, or the loss of its folder.
-
-        True if the folder is new, and so holds only what its branch does.
-        """
-        if not await self._exclusively(ref, Checkout.attach):
-            return False
+    async def ensure(self, ref: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> None:
+        """Make a recorded worktree usable: after a move, an unfinished setup, or the loss of its folder."""
+        if not await self.exclusively(ref, Checkout.attach):
+            return
         checkout = await asyncio.to_thread(self.open, ref)
         copied = await asyncio.to_thread(self._copy, ref, checkout, copy)
         if setup:
             await setup(self._workspaces.path(ref))
         await asyncio.to_thread(checkout.note_supplied, copied, set_up=setup is not None)
-        return True
-
-    async def has_commits(self, ref: WorkspaceRef) -> bool:
-        """Whether its branch has left its base."""
-        return await self._exclusively(ref, lambda each: each.git.commit_of("HEAD") != each.worktree.base)
 
     async def remove_if_clean(self, ref: WorkspaceRef, merged_into: str | None = None) -> str | None:
         """Remove the worktree and its branch if that provably loses nothing; else say why it is kept."""
@@ -86,17 +78,17 @@ class Worktrees:
             return reason
 
         try:
-            return await self._exclusively(ref, remove)
+            return await self.exclusively(ref, remove)
         except CortexError as error:
             return str(error)
 
     async def discard(self, ref: WorkspaceRef) -> None:
         """Remove the worktree and its branch, with any work in them."""
-        await self._exclusively(ref, Checkout.remove)
+        await self.exclusively(ref, Checkout.remove)
 
     async def commit(self, ref: WorkspaceRef, message: str) -> None:
         """Put the worktree's work on its branch."""
-        await self._exclusively(ref, lambda checkout: checkout.commit(message))
+        await self.exclusively(ref, lambda checkout: checkout.commit(message))
 
     async def diff(self, ref: WorkspaceRef) -> str:
         """Everything since its base, committed or not."""
@@ -109,7 +101,7 @@ class Worktrees:
             tip = checkout.commit(message)
             return branches.land(checkout.repository, tip, f"Merge branch '{checkout.worktree.branch}'")
 
-        files = await self._exclusively(ref, merge)
+        files = await self.exclusively(ref, merge)
         await self.remove_if_clean(ref, merged_into="HEAD")
         return files
 
@@ -133,7 +125,7 @@ class Worktrees:
         except CortexError as error:
             logging.getLogger(__name__).warning("An unused worktree is left behind: %s", error)
 
-    async def _exclusively(self, ref: WorkspaceRef, job: Callable[[Checkout], T]) -> T:
+    async def exclusively(self, ref: WorkspaceRef, job: Callable[[Checkout], T]) -> T:
         def locked() -> T:
             with short_lock(self._home, "worktrees"):
                 self._clear_drafts()

@@ -8,7 +8,7 @@ import pytest
 from cortexfs.reports.threads import active_threads
 from tests.backlog.crew import by_job, in_turn, worker
 from tests.support.cli import wait_until
-from tests.support.model_server import Call
+from tests.support.model_server import Call, Reply
 from tests.support.repositories import commit, contents, git, repository
 
 ABORT = Call("thread_abort", {"kind": "blocked-external", "diagnosis": "Stuck."})
@@ -295,3 +295,39 @@ def test_a_waiting_parent_whose_worktree_was_removed_keeps_its_own_work(tasks, w
     tasks.write("- id: top\n  text: 'job:top'\n")
     tasks("run")
     assert git(workspace, "show", "cortex/app:both.txt") == "top\nchild"
+
+
+def remove_worktree(tasks, workspace):
+    (folder,) = tasks.cli.home.worktrees.glob("*/")
+    git(workspace, "worktree", "remove", "--force", str(folder))
+
+
+def test_the_next_attempt_has_the_work_of_a_worktree_that_was_removed(tasks, workspace, model_server):
+    model_server.respond(in_turn(worker, *[Reply("Down", status=400)] * 3, "Done."))
+    id = tasks.add("job:a")
+    tasks("run", code=1)
+    remove_worktree(tasks, workspace)
+    tasks("unblock", id)
+    tasks("run")
+    assert git(workspace, "show", "cortex/app:a.txt") == "a"
+
+
+def test_a_task_whose_worktree_goes_during_its_review_is_not_done_without_its_work(
+    tasks, workspace, model_server
+):
+    def approve(request):
+        remove_worktree(tasks, workspace)
+        return "[APPROVED]"
+
+    model_server.respond(in_turn(worker, worker, approve))
+    tasks.cli.define("agents", "judge", {"profile": "__active__"})
+    gate = {"type": "convergence", "marker": "[APPROVED]"}
+    rules = [
+        {"from": "main", "to": "judge", "condition": {"type": "always"}},
+        {"from": "judge", "to": "main", "condition": gate},
+    ]
+    flow = {"agents": ["main", "judge"], "entryAgent": "main", "maxTotalSteps": 4, "transitions": rules}
+    tasks.cli.define("templates", "flow", flow)
+    tasks.add("job:a", template="flow")
+    tasks("run")
+    assert git(workspace, "show", "cortex/app:a.txt") == "a"

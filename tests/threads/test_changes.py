@@ -80,8 +80,8 @@ def test_a_lost_worktree_keeps_the_commits_on_its_branch_and_names_what_differs(
     git(folder, "commit", "-m", "Mine", "app.txt")
     git(repository, "worktree", "remove", "--force", folder)
 
-    assert "last snapshot: app.txt, new.txt" in team.cortexfs("thread", "add", id, "worker").stderr
-    assert (folder / "app.txt").read_text() == "mine\n"
+    assert "last snapshot: app.txt\n" in team.cortexfs("thread", "add", id, "worker").stderr
+    assert [(folder / name).read_text() for name in ("app.txt", "new.txt")] == ["mine\n", "new\n"]
 
 
 def test_a_fork_restores_artifact_history_and_files_and_pays_only_for_its_own_steps(team, repository):

@@ -1,10 +1,11 @@
 """Work that was undone, landed or lost with its worktree is never taken to be there."""
 
+import os
 import shutil
 
 from tests.support.cli import wait_until
 from tests.support.model_server import Call, Reply
-from tests.threads.team import Hold, append, edge, result_of, until, write
+from tests.threads.team import Hold, append, edge, git, result_of, until, write
 from tests.threads.test_children import WAIT, start
 
 DOWN = Reply("Down", status=400)
@@ -126,3 +127,61 @@ def test_a_fork_that_cannot_restore_the_files_names_no_thread_to_resume(team):
     refusal = team.cortexfs("thread", "fork", id, "--from-step", "1", code=2).stderr
     assert "git init" in refusal
     assert "thread resume" not in refusal
+
+
+COMMIT = "git add -A && git -c user.name=A -c user.email=a@example.invalid commit -qm Work"
+
+
+def test_a_lost_worktree_gets_back_what_was_changed_after_a_commit(team, repository):
+    work = f"echo draft | tee new.txt > scrap.txt && {COMMIT} && echo final > new.txt && rm scrap.txt"
+    team.agent("worker", Call("Bash", {"command": work}), "done")
+    team.agent("judge", DOWN, READ, "[APPROVED]")
+    team.review_loop()
+    id = team.run("--worktree", code=2)["threadId"]
+    folder = lose_worktree(team)
+
+    team.resume(id)
+
+    assert team.heard["judge"][-1].tool_results[0].split() == ["1", "final"]
+    assert git(folder, "status", "--short").split() == ["M", "new.txt", "D", "scrap.txt"]
+
+
+def test_a_later_commit_stands_in_a_workspace_below_the_repositorys_top(team, repository):
+    (repository / "part").mkdir()
+    (repository / "part" / "own.txt").write_text("old\n")
+    git(repository, "add", ".")
+    git(repository, "commit", "-qm", "Part")
+    team.agent("worker", write("new.txt", "new\n"), "done", "more")
+    id = team.cortexfs.events("thread", "run", "worker", "Go", "--worktree", cwd=repository / "part")[-1][
+        "threadId"
+    ]
+    (part,) = team.home.worktrees.glob("*/part")
+    (part / "own.txt").write_text("mine\n")
+    git(part, "commit", "-qam", "Mine")
+    lose_worktree(team)
+
+    team.cortexfs("thread", "add", id, "worker")
+
+    assert [(part / name).read_text() for name in ("own.txt", "new.txt")] == ["mine\n", "new\n"]
+
+
+def test_a_restore_that_is_killed_is_done_again(team, repository, tmp_path):
+    team.agent("worker", write("new.txt", "new\n"), "done")
+    team.agent("judge", DOWN, READ, "[APPROVED]")
+    team.review_loop()
+    id = team.run("--worktree", code=2)["threadId"]
+    lose_worktree(team)
+    killer = tmp_path / "bin" / "git"
+    killer.parent.mkdir()
+    killer.write_text(
+        f'#!/bin/sh\ncase "$*" in *checkout-index*) rm "$0"; kill -9 $PPID; exit;; esac\n'
+        f'exec {shutil.which("git")} "$@"\n'
+    )
+    killer.chmod(0o755)
+    team.cortexfs("thread", "resume", id, env={"PATH": f"{killer.parent}:{os.environ['PATH']}"}, code=-9)
+
+    team.resume(id)
+
+    assert team.heard["judge"][-1].tool_results[0].split() == ["1", "new"]
+    assert "last snapshot" in team.status(id)["warnings"][0]
+    assert "last snapshot" not in team.cortexfs("thread", "land", id).stderr

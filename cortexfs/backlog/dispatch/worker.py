@@ -10,12 +10,17 @@ from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatch.host import DailyBudgetError, Host, Started
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
+from cortexfs.backlog.records import Work
 from cortexfs.config.definitions import DEFAULT_TEMPLATE
 from cortexfs.errors import CortexError, Exit, RecordingError
 from cortexfs.home.lock import identity
+from cortexfs.record.store import folder_of
+from cortexfs.record.tree import Tree
 from cortexfs.sessions.events import Outcome
 from cortexfs.threads.events import TaskRef
+from cortexfs.threads.state import Threads
 from cortexfs.workspaces.refs import WorkspaceRef
+from cortexfs.workspaces.setup import Preparer
 
 LOG = logging.getLogger(__name__)
 
@@ -76,7 +81,7 @@ class Worker:
         """Where the task works, and what it finds there."""
         versioned = await asyncio.to_thread(self._code.start_branch, board)
         if worktree := board.work_on(self._id).worktree:
-            await self._ensure(worktree)
+            await self._recover(board.work_on(self._id), worktree)
             unresolved = await asyncio.to_thread(self._code.catch_up, worktree)
             base, files = await asyncio.to_thread(self._code.earlier_work, worktree)
             return worktree, messages.Inherited(base, files, unresolved)
@@ -84,13 +89,11 @@ class Worker:
 
     async def _make_worktree(self) -> WorkspaceRef:
         """It is recorded first, so that a kill during its setup leaves none that nothing knows of."""
-        origin, worktrees = self._code.workspace, self._desk.worktrees
-        path = self._desk.workspaces.path(origin)
-        copy = self._desk.config.current.workspace_settings(path).copy
-        planned = await worktrees.plan(origin, f"{self._project.name}-{self._id}", self._code.ref)
+        name = f"{self._project.name}-{self._id}"
+        planned = await self._desk.worktrees.plan(self._code.workspace, name, self._code.ref)
         await self._save(lambda board: board.record(self._id, worktree=planned, change=None, merged=False))
         try:
-            await worktrees.make(planned, copy, self._host.setup(path))
+            await self._preparer().make(planned)
         except CortexError:
             await self._save(lambda board: board.record(self._id, worktree=None))
             raise
@@ -108,11 +111,25 @@ class Worker:
                 LOG.warning("Task %s goes on without its children's changes: %s", self._id, error)
         return await self._host.resume(work.thread, work.sessions[-1])
 
-    async def _ensure(self, worktree: WorkspaceRef) -> None:
-        path = self._desk.workspaces.path(worktree.origin)
-        copy = self._desk.config.current.workspace_settings(path).copy
-        if await self._desk.worktrees.ensure(worktree, copy, self._host.setup(path)):
-            LOG.warning("The worktree of task %s is made again, with only what its branch holds.", self._id)
+    async def _recover(self, work: Work, worktree: WorkspaceRef) -> None:
+        """What the last attempt did not commit is in its thread's snapshots."""
+        if not self._desk.workspaces.find(worktree):
+            LOG.warning("The worktree of task %s was gone, and is made again.", self._id)
+        if work.thread and await asyncio.to_thread(self._last_workspace, work) == worktree:
+            await self._host.restore_worktree(work.thread, work.sessions[-1])
+            return
+        for note in await self._preparer().recover(worktree):
+            LOG.warning("Task %s: %s", self._id, note)
+
+    def _last_workspace(self, work: Work) -> WorkspaceRef | None:
+        """That of the task's last thread, whose record the user may have deleted."""
+        folder = folder_of(self._desk.home, work.sessions[-1])
+        threads = Tree.read(folder, Threads).state(Threads) if folder.is_dir() else ()
+        return next((each.created.workspace for each in threads if each.id == work.thread), None)
+
+    def _preparer(self) -> Preparer:
+        desk = self._desk
+        return Preparer(desk.worktrees, desk.workspaces, desk.config.current, self._host.setup)
 
     def _close(self, board: Board, outcome: Outcome) -> Board:
         """A thread that concluded has settled its task. This is for those that were stopped from outside."""
