@@ -114,7 +114,7 @@ class Round(msgspec.Struct):
     ended_as: str | None = None
     """The reason of an ending that the thread has had here, and that its `onEnd` hooks were told."""
     outdated: bool = False
-    """A step was added after the thread had stopped here, so no approval from before covers the work."""
+    """It had stopped here when it or a child was given a step, which no approval from before covers."""
 
     def conclude(self, ending: ev.Ending) -> None:
         if self.ended_as not in (None, ending.reason):
@@ -312,7 +312,6 @@ class Thread:
                 self._reopen(event.run)
             case ev.AgentAdded():
                 self.addition = Addition(event, self.ending)
-                self.round.outdated |= bool(self.ending and self.round.steps)
                 self._reopen(event.run)
                 self.artifact_path = event.artifact_path
             case ev.ThreadRedefined():
@@ -398,5 +397,8 @@ class Threads:
             self.by_id[event.thread] = Thread(event, stamp)
             if event.parent:
                 self.by_id[event.parent].children.append(event.thread)
-        else:
-            self.by_id[event.thread].apply(event, stamp)
+            return
+        if isinstance(event, ev.AgentAdded):
+            for each in self.lineage(event.thread):  # A child works on its ancestors' files.
+                each.round.outdated |= bool(each.ending and each.round.steps)
+        self.by_id[event.thread].apply(event, stamp)

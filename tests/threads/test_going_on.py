@@ -147,3 +147,15 @@ def test_a_persons_approval_from_before_an_added_step_is_asked_for_again(team):
     team.resume(id, code=4)
     team.cortexfs("thread", "reply", id, "approve")
     assert team.path(team.resume(id))[-1] == "publisher"
+
+
+def test_a_marker_does_not_approve_what_is_added_to_a_child_afterwards(team):
+    team.agent("worker", start("one"), append("plan"), WAIT, "draft", "draft")
+    team.agent("one", "done", write("fixed", "yes"), "mended")
+    team.agent("judge", "[APPROVED]", "No.")
+    team.review_loop(until(command="test -e fixed", maxIterations=0))
+    id = team.run(code=1)["threadId"]
+    (child,) = team.status(id)["children"]
+    team.cortexfs("thread", "add", child, "one")
+
+    assert not team.resume(id, code=1)["approved"]
