@@ -7,11 +7,13 @@ from cortexfs.config.problems import suggestion
 from cortexfs.config.profiles import Profile
 from cortexfs.config.settings import Category
 from cortexfs.config.variables import dated, now, with_time
-from cortexfs.delegation.events import Terms
+from cortexfs.delegation.events import Terms, WorktreeRequest
 from cortexfs.delegation.request import Launch
 from cortexfs.delegation.state import Delegations
 from cortexfs.errors import CortexError, NotFoundError
+from cortexfs.record.tree import Tree
 from cortexfs.sessions.run import Run
+from cortexfs.sessions.state import Sessions
 
 
 def plan(
@@ -36,12 +38,19 @@ def plan(
     profile = (
         run.profile(category.profile) if category.profile else _profile(run, agent, parent, inherit=inherit)
     )
-    earlier = run.tree.state(Delegations).latest.get(reuse) if reuse else None
-    if earlier and earlier.worktree and terms.worktree is None:
-        # An unchanged worktree was removed, which must not move its child into the user's checkout.
-        terms = replace(terms, worktree=earlier.terms(run.tree).worktree)
+    if reuse and terms.worktree is None:
+        terms = replace(terms, worktree=_earlier_worktree(run.tree, reuse))
     title = " ".join(description.split())[:200]
     return Launch(dated(agent, time), profile, text, title, terms, reuse, parent_call=call)
+
+
+def _earlier_worktree(tree: Tree, child: str) -> WorktreeRequest | None:
+    """One that was removed or never made must not move its child into the user's checkout."""
+    if (earlier := tree.state(Delegations).latest.get(child)) is None:
+        return None
+    workspace = tree.state(Sessions).sessions[child].workspace
+    possible = earlier.worktree or (workspace and workspace.scope.startswith("git:"))
+    return earlier.terms(tree).worktree if possible else None
 
 
 def _category(run: Run, name: str | None) -> Category:

@@ -95,7 +95,7 @@ class Waking(Delegating):
             await self._resume_if(
                 thread.status == "waiting" and await self.engine.deliver(tree, thread.id), tree, thread.id
             )
-        elif thread and thread.status == "failed":
+        elif thread and thread.status == "failed" and not thread.undone:
             # A new thread would leave this one unfinished for good.
             await self.resume(qualified(thread.id, tree.key), options=_unattended(tree, thread.run))
         elif thread and thread.ending:

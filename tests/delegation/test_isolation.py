@@ -220,3 +220,17 @@ async def test_a_node_is_told_the_branch_of_its_dependency(home, model_server, w
         await run.wait()
     first, second = delegations(run.tree)
     assert first.worktree.branch in second.prompt(run.tree)
+
+
+async def test_a_child_whose_setup_failed_once_stays_out_of_the_checkout(home, model_server, workspace):
+    make_repository(workspace)
+    model_server.script(Call("Write", {"file_path": "new.txt", "content": "child"}), "done")
+    settings = {str(workspace): {"copy": ["key"]}}
+    async with opened(home, model_server, workspaces=settings) as runtime:
+        run = await runtime.delegate("worker", "look", workspace=workspace, worktree=WorktreeRequest())
+        assert (await run.wait()).status == "failed"
+        (workspace / "key").touch()
+        run = await runtime.delegate("worker", "write", reuse=delegations(run.tree)[0].created.session)
+        await run.wait()
+    assert not (workspace / "new.txt").exists()
+    assert list(home.worktrees.glob("*/new.txt"))

@@ -6,6 +6,7 @@ from cortexfs.errors import ConflictError
 from cortexfs.record.tree import Tree
 from cortexfs.runtime.runtime import Runtime
 from cortexfs.sessions.state import Sessions, Waits
+from cortexfs.threads.changes import ThreadChanges
 from cortexfs.threads.state import Threads
 from tests.support.model_server import Call, Reply
 from tests.support.runtime import delegations, opened, until
@@ -96,3 +97,15 @@ async def test_mail_resumes_a_conversation_that_was_interrupted(home, model_serv
         await until(lambda: statuses(run) == ["failed", "completed"])
     assert [(each.id, each.status) for each in recorded(run).state(Threads)] == [(run.thread_id, "completed")]
     assert model_server.requests[1].texts("user") == ["go", "more"]
+
+
+async def test_mail_wakes_a_failed_conversation_whose_changes_were_undone(home, model_server, workspace):
+    model_server.script(Call("Write", {"file_path": "a", "content": "a"}), Reply("Down", status=400), "done")
+    async with opened(home, model_server, resident=True) as runtime:
+        run = await runtime.send("go", workspace=workspace)
+        await run.wait()
+        with runtime.holding(run.thread_id) as tree:
+            await ThreadChanges(home, tree.secrets).undo(tree, run.thread_id)
+        await runtime.steer(run.tree.root, "more")
+        await runtime.idle()
+    assert statuses(run) == ["failed", "completed"]
