@@ -22,7 +22,6 @@ from cortexfs.config.experiment import read_experiment
 from cortexfs.errors import CortexError, Exit
 from cortexfs.home.lock import HomeBusyError
 from cortexfs.home.paths import Home
-from cortexfs.providers.transport import preload
 from cortexfs.record.conversation import TextStreamed
 from cortexfs.record.events import Event, Stamp
 from cortexfs.reports.narration import Told
@@ -97,7 +96,6 @@ def _print_detached(started: Started, *, json: bool) -> None:
 
 async def run_here(home: Home, order: Order, viewer: Viewer) -> None:
     """Own the Home for one run."""
-    preload()
     from cortexfs.runtime.runtime import Runtime
 
     result: list[Told] = []

@@ -1,7 +1,8 @@
 """Where a profile's requests go, and the key that goes with them."""
 
 import os
-from urllib.parse import urlsplit
+from string import punctuation
+from urllib.parse import SplitResult, quote, urlsplit
 
 import msgspec
 
@@ -58,7 +59,14 @@ def address_of(profile: Profile) -> Address:
     if key:
         headers |= {"x-api-key": key} if profile.api == "anthropic" else {"Authorization": f"Bearer {key}"}
     shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="")
-    return Address(parts.geturl(), shown.geturl(), key, headers)
+    return Address(_encoded(parts), shown.geturl(), key, headers)
+
+
+def _encoded(parts: SplitResult) -> str:
+    """People type an address as they would into a browser, with spaces, or an `@` in its password."""
+    login, at, host = parts.netloc.rpartition("@")
+    path, query = (quote(each, safe=punctuation) for each in (parts.path, parts.query))
+    return parts._replace(netloc=quote(login, safe=":%") + at + host, path=path, query=query).geturl()
 
 
 def seller_of(profile: Profile) -> str | None:

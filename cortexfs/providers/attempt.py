@@ -100,10 +100,12 @@ class Attempt:
         return self._parser.closed or self._parser.fault is not None or self.received > MAX_RESPONSE_BYTES
 
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
+        """The headers' names are in lower case."""
         self._status = status
-        named = ((name.lower(), value) for name, value in headers.items())
         self._headers = {
-            name: value for name, value in named if name.startswith(_SAFE_HEADERS) and value.isascii()
+            name: value
+            for name, value in headers.items()
+            if name.startswith(_SAFE_HEADERS) and value.isascii()
         }
 
     def feed(self, chunk: bytes) -> str:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 import msgspec
@@ -133,6 +132,8 @@ def _until(value: object) -> list[float]:
     """Seconds until an HTTP date or an ISO time; nothing for any other value."""
     if not isinstance(value, str):
         return []
+    from email.utils import parsedate_to_datetime
+
     try:
         moment = datetime.fromisoformat(value) if value[:4].isdigit() else parsedate_to_datetime(value)
     except ValueError:

@@ -3,10 +3,9 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlsplit
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
@@ -18,7 +17,7 @@ from cortexfs.home.paths import Home
 from cortexfs.runtime.operations import Operation, Request, Result
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from cortexfs.connections import Exchange
 
 STARTING_SECONDS = 10
 SILENCE_SECONDS = 60
@@ -49,6 +48,8 @@ class Client(msgspec.Struct, frozen=True):
             raise CortexError(f"--attach takes an address such as http://127.0.0.1:4096, not {address!r}.")
         url = f"http://{parts.netloc}"
         if token := parts.fragment.partition("token=")[2] or os.environ.get("CORTEX_TOKEN", "").strip():
+            if not (token.isascii() and token.isprintable()):
+                raise CortexError("The token holds characters that no token has. Copy it again.")
             return cls(url, token)
         owner = read_owner(home)
         if owner and owner.url == url.replace("//localhost:", "//127.0.0.1:"):
@@ -59,8 +60,8 @@ class Client(msgspec.Struct, frozen=True):
         )
 
     async def call(self, operation: Operation[Request, Result], request: Request) -> Result:
-        async with self._exchange(operation.signature, request) as response:
-            body = await response.read()
+        async with self._exchange(operation.signature, request) as exchange:
+            body = await exchange.read_all()
         try:
             result: Result = msgspec.json.decode(body, type=operation.signature.result)
         except msgspec.DecodeError as error:
@@ -73,8 +74,8 @@ class Client(msgspec.Struct, frozen=True):
         from cortexfs.providers.sse import EventSplitter
 
         splitter = EventSplitter()
-        async with self._exchange(operation.signature, request) as response:
-            async for chunk in response.content.iter_any():
+        async with self._exchange(operation.signature, request) as exchange:
+            while chunk := await exchange.read():
                 for data in splitter.feed(chunk):
                     event = msgspec.json.decode(data)
                     if "seq" not in event:
@@ -82,42 +83,36 @@ class Client(msgspec.Struct, frozen=True):
                     yield event
 
     @asynccontextmanager
-    async def _exchange(self, signature: Signature, request: object) -> AsyncIterator["ClientResponse"]:
-        import aiohttp
+    async def _exchange(self, signature: Signature, request: object) -> AsyncIterator["Exchange"]:
+        from cortexfs.connections import Connections, ExchangeError
 
-        file = None
-        if isinstance(request, Upload):
-            file, request = request.body, msgspec.structs.replace(request, body=None)
-        path, fields = _place(signature.path, msgspec.to_builtins(request))
-        query = {name: str(value) for name, value in fields.items() if value is not None}
-        silence = SILENCE_SECONDS if signature.streamed else None
-        try:
-            async with aiohttp.request(
-                signature.method,
-                self.url + path,
-                params=None if signature.has_body else query,
-                data=msgspec.json.encode(fields) if signature.has_body else file and _blocks(file),
-                headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(sock_connect=STARTING_SECONDS, sock_read=silence),
-            ) as response:
-                if response.status != 200:
-                    raise self._refusal(response.status, await response.read())
-                yield response
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnreachableError(f"The connection to {self.url} failed: {error}") from error
+        async with AsyncExitStack() as stack:
+            body: bytes | BinaryIO | None = None
+            if isinstance(request, Upload):
+                body = stack.enter_context(request.body.open("rb")) if request.body else None
+                request = msgspec.structs.replace(request, body=None)
+            path, fields = _place(signature.path, msgspec.to_builtins(request))
+            if signature.has_body:
+                body = msgspec.json.encode(fields)
+            elif query := {name: value for name, value in fields.items() if value is not None}:
+                path += f"?{urlencode(query, errors='replace')}"
+            stack.push_async_callback((connections := Connections()).close)
+            headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+            silence = SILENCE_SECONDS if signature.streamed else None
+            exchange = connections.prepare(signature.method, self.url + path, headers, body, silence=silence)
+            try:
+                await stack.enter_context(exchange).send()
+                if exchange.status != 200:
+                    raise self._refusal(exchange.status, await exchange.read_all())
+                yield exchange
+            except ExchangeError as error:
+                raise UnreachableError(f"The connection to {self.url} failed: {error}") from error
 
     def _refusal(self, status: int, body: bytes) -> CortexError:
         try:
             return msgspec.json.decode(body, type=Failure).to_error(status)
         except msgspec.DecodeError:
             return CortexError(f"{self.url} answered with status {status}. Its log may say why.")
-
-
-async def _blocks(path: Path) -> AsyncIterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            yield block
 
 
 def _place(path: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -30,7 +30,7 @@ from cortexfs.workspaces.setup import setup_step
 from cortexfs.workspaces.worktrees import Setup
 
 UNATTENDED = RunOptions(attendance="dispatched")
-SLOW_TO_LOAD = ("git", "ruamel.yaml", "aiohttp")
+SLOW_TO_LOAD = ("git", "ruamel.yaml", "pycurl")
 
 
 class Dispatch:

@@ -4,12 +4,11 @@ Bytes go on as they arrive. The program is given the relay's token in place of t
 """
 
 import asyncio
-import io
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -17,6 +16,7 @@ import msgspec
 from cortexfs.backends.port import Address, Event, Receive, Send
 from cortexfs.backends.support import wire_of
 from cortexfs.config.profiles import Profile
+from cortexfs.connections import Exchange, ExchangeError
 from cortexfs.errors import CortexError
 from cortexfs.providers.address import address_of
 from cortexfs.providers.attempt import Attempt, Call, Outcome
@@ -24,9 +24,6 @@ from cortexfs.providers.catalog import Catalog
 from cortexfs.providers.transport import Http
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
 
 LARGEST_REQUEST = 128 << 20
 LINGER_SECONDS = 0.5
@@ -201,43 +198,32 @@ class Recorder:
     async def _forward(
         self, request: _Request, body: bytes, send: Send, attempt: Attempt | None
     ) -> Outcome | None:
-        import aiohttp
-
-        answered = False
-        try:
-            async with self._http.session.request(
-                request.method,
-                request.url,
-                data=io.BytesIO(body) if len(body) > 1 << 20 else body or None,
-                headers=request.headers,
-                proxy=self._http.proxy(request.url),
-                allow_redirects=False,
-            ) as response:
-                answered = True
-                await self._pass_on(response, send, attempt)
-        except aiohttp.ClientError as error:
-            unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-            why = f"cannot connect ({error})" if unsent else f"the connection broke ({type(error).__name__})"
-            if not answered:
-                await _refuse(send, 502, f"{self._shown}: {why}")
-            # A response that has begun is left unfinished, so that the program sees it break too.
-            return attempt.finish(why, sent=not unsent) if attempt else None
+        content = None if request.method in ("GET", "HEAD") else body
+        with self._http.prepare(request.method, request.url, request.headers, content) as exchange:
+            try:
+                await exchange.send()
+                await self._pass_on(exchange, send, attempt)
+            except ExchangeError as error:
+                # A response that has begun is left unfinished, so that the program sees it break too.
+                if not exchange.status:
+                    await _refuse(send, 502, f"{self._shown}: {error}")
+                return attempt.finish(str(error), sent=exchange.sent) if attempt else None
         return attempt.finish() if attempt else None
 
-    async def _pass_on(self, response: "ClientResponse", send: Send, attempt: Attempt | None) -> None:
-        headers = _passed({name.lower(): value for name, value in response.headers.items()})
+    async def _pass_on(self, exchange: Exchange, send: Send, attempt: Attempt | None) -> None:
+        headers = _passed(exchange.headers)
         headers.pop("content-encoding", None)
         feed: Callable[[bytes], object] = attempt.feed if attempt else len
         if attempt:
-            attempt.respond(response.status, response.headers)
-        await _start(send, response.status, headers)
+            attempt.respond(exchange.status, exchange.headers)
+        await _start(send, exchange.status, headers)
         ending = b""
-        if response.ok:
-            while chunk := await response.content.readany():
+        if exchange.status < 400:
+            while chunk := await exchange.read():
                 feed(chunk)
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         else:
-            feed(ending := await response.read())
+            feed(ending := await exchange.read_all())
         # A provider may quote the key that it refuses.
         await send({"type": "http.response.body", "body": self._log.tree.secrets.mask_bytes(ending)})
 

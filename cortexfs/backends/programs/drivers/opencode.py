@@ -20,6 +20,7 @@ from cortexfs.backends.programs.drivers.channel import Json
 from cortexfs.backends.programs.faults import CUT_SHORT
 from cortexfs.backends.programs.prompt import Prompt
 from cortexfs.backends.support import wire_of
+from cortexfs.connections import ExchangeError
 from cortexfs.errors import CortexError, ModelUnavailableError
 from cortexfs.providers.faults import Fault
 
@@ -84,16 +85,14 @@ class Opencode(Acp):
         return CUT_SHORT if replies[-1]["info"].get("finish") == "length" else None
 
     async def _messages(self) -> list[Json]:
-        import aiohttp
-
-        url = f"http://{_HOST}:{self._port}/session/{self.handle}/message"
-        headers = {"Authorization": aiohttp.BasicAuth(SERVER, self._password).encode()}
-        try:
-            async with self.setup.http.session.get(url, headers=headers, raise_for_status=True) as response:
-                messages: list[Json] = await response.json()
-        except aiohttp.ClientError as error:
-            raise ModelUnavailableError(f"opencode did not say how its turn ended: {error}") from error
-        return messages
+        url = f"http://{SERVER}:{self._password}@{_HOST}:{self._port}/session/{self.handle}/message"
+        with self.setup.http.prepare("GET", url, {}, None) as exchange:
+            try:
+                await exchange.send()
+                return msgspec.json.decode(await exchange.read_all(), type=list[Json])
+            except (ExchangeError, msgspec.DecodeError) as error:
+                cause = error if exchange.status < 300 else f"HTTP {exchange.status}"
+                raise ModelUnavailableError(f"opencode did not say how its turn ended: {cause}") from error
 
     def _preface(self) -> list[str]:
         return []
