@@ -1,7 +1,7 @@
 """What one step said, as conditions read it: its additions to the artifact and its final reply."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -11,9 +11,13 @@ _FENCE = re.compile(r"\s*((?:(?:[-*+]|\d+[.)])\s+)*)(`{3,}|~{3,})(.*)")
 _ITEM = r"\s*(?:[-*+]|\d+[.)])\s"
 _ASIDES = {"<!--": "-->", "<think>": "</think>", "<thinking>": "</thinking>"}
 """Some models put their reasoning into the reply, between such tags."""
-_ELEMENTS = "pre|code|samp|kbd|tt|textarea|script|style|blockquote|q|del|s|strike|ul|ol|think|thinking"
-"""HTML's ways to write code, quotes, deletions and lists, and reasoning that starts within a line."""
-_MARKUP = rf"(?i)(?<!`)(`+)[^`]+\1|(?P<ticks>`+)|<!--|-->|<(?P<end>/?)(?P<name>{_ELEMENTS})(?![^\s>])"
+_ELEMENTS = "pre|code|samp|kbd|tt|textarea|script|style|blockquote|q|del|s|strike|ul|ol"
+"""HTML's ways to write code, quotes, deletions and lists."""
+_MARKUP = rf"""(?imsx)
+    (?<!`) (`+) (?!`) (?:(?!\n\s*\n).)+? (?<!`) \1 (?!`)  # A code span ends within its paragraph.
+  | <!-- .*? (?:-->|\Z) | <(think|thinking)> .*? (?:</\2>|\Z)
+  | (?P<first>^[ \t]*)? <(?P<end>/?) (?P<name>{_ELEMENTS}) (?![^\s>]) (?P<last>>[ \t]*$)?
+"""
 _DECORATION = "*_ \t\u00a0\u3000"
 
 
@@ -71,7 +75,8 @@ def _count(marker: str, text: str) -> int:
     if marker not in text:
         return 0
     bare = marker.strip(_DECORATION)
-    lines = _spoken(text) if re.match(_ITEM, marker) else _unlisted(_spoken(text))
+    spoken = _unindented(_unquoted(_unfenced(text)))
+    lines = spoken if re.match(_ITEM, marker) else _unlisted(spoken)
     return sum(marker in line and line.strip(_DECORATION) == bare for line in lines)
 
 
@@ -84,47 +89,61 @@ def _unlisted(lines: Iterable[str]) -> Iterator[str]:
             yield line
 
 
-def _spoken(text: str) -> list[str]:
-    """The lines outside code, HTML quotes, comments and reasoning."""
-    spoken: list[str] = []
-    opened: Counter[str] = Counter()
-    indented = False
+def _unindented(lines: Iterable[str]) -> Iterator[str]:
+    """The lines outside indented code."""
+    may_be_code = False
+    for line in lines:
+        if not (may_be_code and line.expandtabs(4).startswith("    ")):
+            may_be_code = not line.strip()
+            yield line
+
+
+def _unquoted(lines: list[str]) -> Iterator[str]:
+    """The lines that start outside code spans, comments and HTML quotes."""
+    text = "\n".join(lines)
+    spans, start, covered = sorted(_quotes(text), reverse=True), 0, 0
+    for line in lines:
+        while spans and spans[-1][0] < start:
+            covered = max(covered, spans.pop()[1])
+        if covered <= start or not line.strip():
+            yield line
+        start += len(line) + 1
+
+
+def _quotes(text: str) -> Iterator[tuple[int, int]]:
+    """Their starts and ends. Within a sentence, a tag that has no partner is only mentioned."""
+    opened: defaultdict[str, list[re.Match[str]]] = defaultdict(list)
+    for found in re.finditer(_MARKUP, text):
+        if found["name"] is None:
+            yield found.span()
+            continue
+        waiting = opened[found["name"].lower()]
+        if not found["end"]:
+            waiting.append(found)
+        elif waiting:
+            yield waiting.pop().start(), found.end()
+        elif found["first"] is not None or found["last"]:
+            yield -1, found.end()
+    yield from ((tag.start(), len(text)) for tag in chain(*opened.values()) if tag["first"] is not None)
+
+
+def _unfenced(text: str) -> list[str]:
+    """The lines outside fenced code, and outside comments and reasoning that start a line."""
+    kept: list[str] = []
     lines = iter(text.splitlines())
     for line in lines:
         fence, start = _FENCE.fullmatch(line), line.lstrip()
-        after_gap = bool(spoken) and not spoken[-1].strip()
-        indented = line.expandtabs(4).startswith("    ") and (indented or after_gap)
         if fence and not (fence[2][0] == "`" and "`" in fence[3]):
             next((later for later in lines if _closes(later, fence)), None)
-            continue
-        quoted = opened.total() > 0
-        if closer := next((end for tag, end in _ASIDES.items() if start.startswith(tag)), None):
+        elif closer := next((end for tag, end in _ASIDES.items() if start.startswith(tag)), None):
             last = next((later for later in chain([line], lines) if closer in later), "")
-            rest = last.partition(closer)[2]
-        elif not quoted and (start.startswith("</think>") or line.rstrip().endswith("</think>")):
+            kept.append(last.partition(closer)[2])
+        elif start.startswith("</think>") or line.rstrip().endswith("</think>"):
             # A chat template may have opened it before the reply began.
-            spoken, rest = [], line.partition("</think>")[2]
-        else:
-            rest, quoted = line, (quoted and bool(start)) or indented or not (spoken or start)
-        if not quoted:
-            spoken.append(rest)
-        _follow_markup(rest, opened)
-    return spoken
-
-
-def _follow_markup(line: str, opened: Counter[str]) -> None:
-    """Count what is still open after this line. Tags inside a code span or a comment are only text."""
-    if not line.strip():
-        opened["`"] = 0  # A code span ends with its paragraph.
-    for found in re.finditer(_MARKUP, line):
-        if found[0] in ("<!--", "-->"):
-            opened["<!--"] = int(found[0] == "<!--")
-        elif opened["<!--"]:
-            continue
-        elif found["ticks"]:
-            opened["`"] ^= 1
-        elif name := found["name"]:
-            opened[name.lower()] = max(0, opened[name.lower()] + (-1 if found["end"] else 1))
+            kept = [line.partition("</think>")[2]]
+        elif kept or start:
+            kept.append(line)
+    return kept
 
 
 def _closes(line: str, opening: re.Match[str]) -> bool:

@@ -30,6 +30,11 @@ LINES = st.lists(st.sampled_from([MARKER, "```", "> " + MARKER, "notes", "", "no
         "It escapes `<pre>`, ``<!--`` and <code>a</code>. <!-- <pre> -->\n[APPROVED]",
         "```html\n<blockquote>\n```\n[APPROVED]",
         "A stray </pre> or ` or --> in <preview>.\n\n[APPROVED]",
+        "It now escapes <pre> and <script> tags.\n\n[APPROVED]",
+        "It keeps <code> as in <code>a</code>, and returns Option<S>\n[APPROVED]",
+        "The stray ` is gone.\n[APPROVED]",
+        "Both ``a`b`` and ``` are parsed.\n[APPROVED]\n\nSee `a`.",
+        "Is <ul> closed? Yes.</think>\n[APPROVED]",
     ],
 )
 def test_a_marker_on_its_own_line_counts(text):
@@ -76,6 +81,9 @@ def test_a_marker_on_its_own_line_counts(text):
         "<del>\n[APPROVED]\n</del>",
         "Well. <thinking>\n[APPROVED]\n</thinking>",
         "I will write `\n[APPROVED]\n` once it is mended.",
+        "Perhaps\n[APPROVED]\nNo, <code> is not escaped.\n</think>\nRejected.",
+        "It printed <pre>a\n[APPROVED]\n\n    b</pre> and stopped.",
+        "Well. <think>perhaps\n[APPROVED]",
     ],
 )
 def test_a_marker_inside_other_text_is_only_mentioned(text):
