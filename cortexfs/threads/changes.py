@@ -10,7 +10,14 @@ from cortexfs.record.live import LiveTree
 from cortexfs.record.secrets import Secrets
 from cortexfs.record.tree import Tree
 from cortexfs.text import shorten
-from cortexfs.threads.events import NO_SNAPSHOT, ThreadLanded, ThreadUndone, ThreadWarned
+from cortexfs.threads.events import (
+    NO_SNAPSHOT,
+    FilesInherited,
+    SnapshotAnchored,
+    ThreadLanded,
+    ThreadUndone,
+    ThreadWarned,
+)
 from cortexfs.threads.state import Thread, Threads
 from cortexfs.threads.timeline import last_snapshot
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
@@ -56,6 +63,8 @@ class ThreadChanges:
             done = await self._snapshots.undo(_workspace(thread), chain, aside, thread.changes.surveys)
         if chain:
             tree.commit(ThreadUndone(id, tuple(done.paths)))
+            if _workspace(thread).worktree:
+                await self._record_files(tree, thread)
             await tree.sync()
         return done._replace(gaps=[*_unrecorded(thread), *done.gaps]), aside if aside.exists() else None
 
@@ -84,6 +93,12 @@ class ThreadChanges:
         tree.commit(ThreadLanded(id, tuple(paths)))
         await tree.sync()
         return paths
+
+    async def _record_files(self, tree: LiveTree, thread: Thread) -> None:
+        """Were the folder lost, the commits on its branch would else bring back what was undone."""
+        snapshot, _, commit = await self._snapshots.take(_workspace(thread))
+        anchors = [SnapshotAnchored(thread.id, snapshot, commit)] if commit else []
+        tree.commit(FilesInherited(thread.id, snapshot), *anchors)
 
     async def _spans(self, thread: Thread) -> list[Span]:
         changes = thread.changes

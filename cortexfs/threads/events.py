@@ -348,7 +348,7 @@ class ThreadCleaned(ThreadEvent, frozen=True, tag="thread.cleaned"):
 
 
 class FilesInherited(Event, frozen=True, tag="thread.files_inherited"):
-    """The snapshot that a fork's worktree began with. If no step writes, nothing else records its files."""
+    """What a worktree holds after a fork or an undo. If no step writes, nothing else records its files."""
 
     thread: str
     snapshot: str

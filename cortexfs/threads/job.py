@@ -180,7 +180,7 @@ class Job:
         except SnapshotError as error:
             self.warn(f"{error} {ev.NO_SNAPSHOT}")
             return None
-        if taken.commit and workspace.worktree and taken.commit != workspace.worktree.base:
+        if taken.commit:
             self.tree.commit(ev.SnapshotAnchored(self.thread.id, taken.snapshot, taken.commit))
         return taken
 

@@ -42,7 +42,7 @@ class Taken(NamedTuple):
     snapshot: str
     survey: str | None
     commit: str | None
-    """Where the branch of a worktree stood."""
+    """Where the branch of a worktree stood, unless that was its base."""
 
 
 class Patch(NamedTuple):
@@ -137,7 +137,8 @@ class Snapshots:
                 self._keep(index, cache)
         commit = None
         if ref.worktree:  # Asked in the user's checkout, since an agent can rewrite the folder's `.git` file.
-            commit = Git(self._workspaces.path(ref.origin)).commit_of(f"refs/heads/{ref.worktree.branch}")
+            tip = Git(self._workspaces.path(ref.origin)).commit_of(f"refs/heads/{ref.worktree.branch}")
+            commit = None if tip == ref.worktree.base else tip
         return Taken(tree, record_survey(self._store, folder, covered) if survey else None, commit)
 
     def _keep(self, index: Path, cache: Path) -> None:

@@ -185,3 +185,18 @@ def test_a_restore_that_is_killed_is_done_again(team, repository, tmp_path):
     assert team.heard["judge"][-1].tool_results[0].split() == ["1", "new"]
     assert "last snapshot" in team.status(id)["warnings"][0]
     assert "last snapshot" not in team.cortexfs("thread", "land", id).stderr
+
+
+def test_commits_that_were_undone_do_not_come_back_with_a_lost_worktree(team, repository):
+    team.agent("worker", Call("Bash", {"command": f"echo new > new.txt && {COMMIT}"}), "done")
+    team.script("worker", write("more.txt", "more\n"), "done", "looked")
+    id = team.run("--worktree", name="worker")["threadId"]
+    (folder,) = team.home.worktrees.glob("*/")
+    (folder / "mine.txt").write_text("mine\n")
+    team.cortexfs("thread", "add", id, "worker")
+    team.cortexfs("thread", "undo", id)
+    lose_worktree(team)
+
+    team.cortexfs("thread", "add", id, "worker")
+
+    assert sorted(path.name for path in folder.glob("*.txt")) == ["app.txt", "mine.txt"]
