@@ -39,9 +39,7 @@ class Marker(Shape, frozen=True):
 
 
 def ensure_home(
-    home: Home,
-    populate: Callable[[Home], object],
-    secret_in: Callable[[bytes], str | None] = lambda _: None,
+    home: Home, populate: Callable[[Home], object], secret_in: Callable[[bytes], str | None]
 ) -> bool:
     """Make the Home usable, and say whether it had to be created.
 

@@ -13,9 +13,8 @@ from cortexfs.archive.merging.homes import merge
 from cortexfs.archive.moving.move import move
 from cortexfs.archive.moving.pack import pack
 from cortexfs.archive.verify import verify
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.errors import DamageError
-from cortexfs.home.create import ensure_home
 from cortexfs.home.paths import Home
 from cortexfs.record.attempts import AttemptStarted
 from cortexfs.record.tree import Tree
@@ -48,7 +47,7 @@ def requests_of(home, root):
 
 
 def new_home(folder):
-    ensure_home(home := Home(folder), copy_defaults)
+    prepare_home(home := Home(folder))
     return home
 
 

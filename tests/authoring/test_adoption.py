@@ -5,11 +5,10 @@ import pytest
 
 from cortexfs.authoring.adoption import adopt
 from cortexfs.backlog.projects import Project
-from cortexfs.config.defaults import copy_defaults
 from cortexfs.config.definitions import Hooks
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config
 from cortexfs.errors import CortexError
-from cortexfs.home.create import ensure_home
 
 DEFINITIONS = "config/thread-templates"
 OLD_HOME = {
@@ -48,7 +47,7 @@ def test_a_cortex_agent_home_is_taken_over_and_left_unchanged(home, tmp_path):
     for path, content in OLD_HOME.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(content if isinstance(content, str) else json.dumps(content))
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     (home.definitions / "agents" / "explorer.json").write_text('{"name": "explorer", "description": "ours"}')
     before = contents(tmp_path)
 
@@ -99,7 +98,7 @@ def test_fallbacks_may_name_later_profiles(home, tmp_path):
 
 
 def test_broken_profiles_stay_out_of_git(home, tmp_path):
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     (home.config / "profiles.json").write_text('{"profiles": {"a": {"apiKey": "not-a-real-token-123"}}}')
     (tmp_path / "prompts").mkdir()
 

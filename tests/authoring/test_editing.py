@@ -12,17 +12,16 @@ import pytest
 from cortexfs.authoring import edits
 from cortexfs.authoring.names import Ref, find
 from cortexfs.authoring.validation import Change, validate_all
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config
 from cortexfs.config.problems import InvalidError
 from cortexfs.errors import CortexError
-from cortexfs.home.create import ensure_home
 from tests.support.cli import wait_until
 
 
 @pytest.fixture(autouse=True)
 def ready(home):
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
 
 
 def git(home, *args):

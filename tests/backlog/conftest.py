@@ -6,8 +6,7 @@ from click.testing import CliRunner
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.views import view
 from cortexfs.cli.main import main
-from cortexfs.config.defaults import copy_defaults
-from cortexfs.home.create import ensure_home
+from cortexfs.config.first_use import prepare_home
 from tests.support.programs import programs, seat  # noqa: F401
 
 
@@ -54,7 +53,7 @@ class Tasks:
 
 @pytest.fixture(autouse=True)
 def created_home(home):
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
 
 
 @pytest.fixture

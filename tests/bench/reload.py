@@ -42,6 +42,6 @@ async def measure(home):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         scratch = Home(Path(folder, "home"))
-        ensure_home(scratch, populate)
+        ensure_home(scratch, populate, lambda data: None)
         seconds = asyncio.run(measure(scratch))
     print(f"median {statistics.median(seconds):.3f} s, worst {max(seconds):.3f} s, of {len(seconds)}")

@@ -6,9 +6,8 @@ import pytest
 
 from cortexfs.archive.merging.unpacking import unpacked
 from cortexfs.archive.moving.pack import pack
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.errors import CortexError
-from cortexfs.home.create import ensure_home
 from cortexfs.home.paths import Home
 from cortexfs.reports.evidence import show_session
 from cortexfs.reports.threads import list_threads
@@ -34,7 +33,7 @@ def session(cortexfs, model_server, workspace):
 @pytest.fixture
 def other(tmp_path):
     home = Home(tmp_path / "other")
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     return home
 
 

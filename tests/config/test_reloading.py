@@ -7,11 +7,10 @@ import subprocess
 
 import pytest
 
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config
 from cortexfs.config.source import PROFILES, SETTINGS, path_of
 from cortexfs.errors import NotFoundError
-from cortexfs.home.create import ensure_home
 from cortexfs.home.history import History
 from tests.support.cli import wait_until
 
@@ -41,7 +40,7 @@ class Watched:
 @pytest.fixture
 async def watched(files):
     files.write(PROFILES, {"defaultProfile": "a", "profiles": {"a": {}, "b": {}, "c": {}}})
-    ensure_home(files.home, copy_defaults)
+    prepare_home(files.home)
     watched = Watched(files.home)
     files.write(SETTINGS, {})
     assert (await watched.notice()).loaded == (SETTINGS,)
@@ -184,7 +183,7 @@ async def test_a_deleted_file_is_announced_and_committed_as_such(files, watched)
 
 
 async def test_good_edits_made_while_nothing_ran_are_committed_when_a_server_starts(files):
-    ensure_home(files.home, copy_defaults)
+    prepare_home(files.home)
     broken = path_of("agent", "coder")
     files.write(MAIN, {"name": "main", "description": "edited overnight"})
     files.write(broken, "{broken")

@@ -1,10 +1,9 @@
 import pytest
 
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.library import Config
 from cortexfs.delegation.admission import Admission
 from cortexfs.delegation.memory import GIB, Memory, cgroup_limits, measure
-from cortexfs.home.create import ensure_home
 
 
 @pytest.mark.parametrize(
@@ -12,7 +11,7 @@ from cortexfs.home.create import ensure_home
     [(0.1, 8, 8), (1, 8, 4), (2, 8, 2), (0.1, 1.5, 4), (0.1, 0.5, 2)],
 )
 def test_pressure_lowers_admission(home, own, available, admitted):
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     admission = Admission(Config(home), lambda: Memory(int(own * GIB), int(available * GIB), 16 * GIB))
     assert sum(admission.tasks.try_take(f"agent-{n}") for n in range(20)) == admitted
     report = admission.report()
@@ -20,7 +19,7 @@ def test_pressure_lowers_admission(home, own, available, admitted):
 
 
 def test_the_environment_overrides_the_file(home, monkeypatch):
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     (home.config / "settings.json").write_text('{"cortex": {"maxConcurrentTasks": 5}}')
     monkeypatch.setenv("CORTEX_GLOBAL_CONCURRENCY", "3")
     report = Admission(Config(home), lambda: Memory(0, 8 * GIB, 16 * GIB)).report()

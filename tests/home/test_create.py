@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from cortexfs.config.first_use import prepare_home
 from cortexfs.errors import CortexError
-from cortexfs.home.create import ensure_home
 from tests.support.repositories import contents, git, repository, write
 
 FIRST_USE = """
@@ -19,16 +19,12 @@ def populate(home):
         os.kill(os.getpid(), signal.SIGKILL)
     (home.config / "settings.json").write_text("{}")
 
-print(ensure_home(Home.locate(), populate), "git" in sys.modules)
+print(ensure_home(Home.locate(), populate, lambda data: None), "git" in sys.modules)
 """
 
 
 def first_use(*arguments):
     return subprocess.Popen([sys.executable, "-c", FIRST_USE, *arguments], stdout=subprocess.PIPE, text=True)
-
-
-def nothing(home):
-    pass
 
 
 def test_concurrent_first_uses_make_one_home_and_later_ones_do_not_load_git(home):
@@ -48,8 +44,8 @@ def test_a_creation_that_was_killed_is_finished(home):
 
 def test_files_written_before_first_use_are_kept_and_local_ones_stay_out_of_git(home):
     write(home.root, {"config/profiles.json": "{}", "config/profiles.local.json": "{}", ".gitignore": "mine"})
-    ensure_home(home, nothing)
-    assert git(home.root, "ls-files", "config") == "config/profiles.json"
+    prepare_home(home)
+    assert git(home.root, "ls-files", "config/profiles*") == "config/profiles.json"
     assert (home.root / ".gitignore").read_text().startswith("mine\n")
 
 
@@ -65,7 +61,7 @@ def test_a_folder_that_is_not_ours_to_use_is_refused_untouched(home, files, comp
     write(home.root, files)
     before = sorted(home.root.rglob("*"))
     with pytest.raises(CortexError, match=complaint):
-        ensure_home(home, nothing)
+        prepare_home(home)
     assert (sorted(home.root.rglob("*")), contents(home.root)) == (before, files)
 
 
@@ -73,7 +69,7 @@ def test_a_users_project_is_not_adopted(home):
     home.root.mkdir()
     repository(home.root, {"main.py": ""})
     with pytest.raises(CortexError, match="left alone"):
-        ensure_home(home, nothing)
+        prepare_home(home)
 
 
 def test_git_variables_of_a_calling_hook_are_not_followed(home, workspace, monkeypatch):
@@ -81,6 +77,6 @@ def test_git_variables_of_a_calling_hook_are_not_followed(home, workspace, monke
     with monkeypatch.context() as hook:
         hook.setenv("GIT_DIR", str(workspace / ".git"))
         hook.setenv("GIT_INDEX_FILE", str(workspace / ".git" / "index"))
-        ensure_home(home, nothing)
+        prepare_home(home)
     assert git(home.root, "log", "--format=%s") == "Create the Home"
     assert git(workspace, "status", "--porcelain") == ""

@@ -24,7 +24,7 @@ def warnings():
 
 @pytest.fixture
 def save(home, warnings):
-    ensure_home(home, lambda home: None)
+    ensure_home(home, lambda home: None, no_secret)
 
     async def save(text):
         write(home.root, {NOTE: text})

@@ -1,14 +1,13 @@
 import pytest
 
-from cortexfs.config.defaults import copy_defaults
-from cortexfs.home.create import ensure_home
+from cortexfs.config.first_use import prepare_home
 from tests.slack.stand_in import APP_TOKEN, BOT_TOKEN, StandIn
 from tests.threads.team import Team
 
 
 @pytest.fixture
 def team(cortexfs, model_server):
-    ensure_home(cortexfs.home, copy_defaults)
+    prepare_home(cortexfs.home)
     return Team(cortexfs, model_server)
 
 

@@ -109,7 +109,7 @@ class Cortexfs:
     def write(self, path, content):
         """Write text, or a value as JSON, to a path in the Home, which is created first if need be."""
         if self._stock and not self.home.root.exists():
-            ensure_home(self._stock, _without_profiles)
+            ensure_home(self._stock, _without_profiles, lambda data: None)
             shutil.copytree(self._stock.root, self.home.root)
         elif not self.home.marker.exists():
             self("init")

@@ -6,9 +6,8 @@ import re
 import subprocess
 from contextlib import asynccontextmanager
 
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.delegation.state import Delegations
-from cortexfs.home.create import ensure_home
 from cortexfs.record.conversation import history
 from cortexfs.record.messages import UserMessage
 from cortexfs.runtime.runtime import Runtime
@@ -17,7 +16,7 @@ from tests.support.model_server import Call
 
 def configure(home, model_server, agents=None, profiles=None, **settings):
     """Create the Home with a `test` profile and a `worker` agent, whose system prompt is WORKER."""
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     profiles = {"test": model_server.profile(), **(profiles or {})}
     (home.config / "profiles.json").write_text(json.dumps({"defaultProfile": "test", "profiles": profiles}))
     (home.config / "settings.json").write_text(json.dumps(settings))

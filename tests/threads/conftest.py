@@ -1,13 +1,12 @@
 import pytest
 
-from cortexfs.config.defaults import copy_defaults
-from cortexfs.home.create import ensure_home
+from cortexfs.config.first_use import prepare_home
 from tests.threads.team import Team, git
 
 
 @pytest.fixture
 def team(cortexfs, model_server):
-    ensure_home(cortexfs.home, copy_defaults)
+    prepare_home(cortexfs.home)
     return Team(cortexfs, model_server)
 
 

@@ -25,7 +25,7 @@ class Bench:
     secret = "sk-test-0123456789abcdefghij"
 
     def __init__(self, home, workspace):
-        ensure_home(home, lambda home: home.config.mkdir(exist_ok=True))
+        ensure_home(home, lambda home: home.config.mkdir(exist_ok=True), lambda data: None)
         self.home = home
         self.workspace = workspace
         self.config = Config(home)

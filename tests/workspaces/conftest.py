@@ -6,5 +6,5 @@ from cortexfs.workspaces.refs import Workspaces
 
 @pytest.fixture
 def workspaces(home):
-    ensure_home(home, lambda home: None)
+    ensure_home(home, lambda home: None, lambda data: None)
     return Workspaces(home)

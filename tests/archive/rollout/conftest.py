@@ -1,7 +1,6 @@
 import pytest
 
-from cortexfs.config.defaults import copy_defaults
-from cortexfs.home.create import ensure_home
+from cortexfs.config.first_use import prepare_home
 from cortexfs.home.paths import Home
 from tests.support.runtime import make_repository
 from tests.threads.team import Team
@@ -9,7 +8,7 @@ from tests.threads.team import Team
 
 @pytest.fixture
 def team(cortexfs, model_server, workspace):
-    ensure_home(cortexfs.home, copy_defaults)
+    prepare_home(cortexfs.home)
     make_repository(workspace)
     return Team(cortexfs, model_server)
 
@@ -18,5 +17,5 @@ def team(cortexfs, model_server, workspace):
 def other(tmp_path):
     """A second Home, with no sessions."""
     home = Home(tmp_path / "other home")
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     return home

@@ -6,10 +6,9 @@ import time
 from pathlib import Path
 
 from cortexfs.archive.copying import folder_size
-from cortexfs.config.defaults import copy_defaults
+from cortexfs.config.first_use import prepare_home
 from cortexfs.config.settings import Settings
 from cortexfs.errors import Exit
-from cortexfs.home.create import ensure_home
 from cortexfs.home.paths import Home
 from cortexfs.record.ids import new_id_in, new_root_id
 from cortexfs.record.kept import keep
@@ -25,7 +24,7 @@ TURNS = 8000
 
 def record(home):
     """Each tool result has 50 kB in the journal, and an original of 200 kB that does not compress."""
-    ensure_home(home, copy_defaults)
+    prepare_home(home)
     store = Store(home, Secrets())
     tree = store.create(new_root_id())
     log = SessionLog(tree, tree.root, new_id_in(tree.root, "run"))

@@ -3,8 +3,7 @@ import json
 
 import pytest
 
-from cortexfs.config.defaults import copy_defaults
-from cortexfs.home.create import ensure_home
+from cortexfs.config.first_use import prepare_home
 from cortexfs.record.accounting import Ledger
 from cortexfs.record.attempts import AttemptFinished, AttemptStarted
 from cortexfs.record.conversation import history
@@ -19,7 +18,7 @@ class Chat:
     def __init__(self, home, workspace, server):
         self.home, self.workspace, self.server = home, workspace, server
         self.session = None
-        ensure_home(home, copy_defaults)
+        prepare_home(home)
         self.use()
 
     def use(self, api="openai-chat", others=None, **fields):
