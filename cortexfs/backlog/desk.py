@@ -19,7 +19,7 @@ from cortexfs.config.library import Config
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.history import History
 from cortexfs.home.lock import identity
-from cortexfs.home.paths import Home
+from cortexfs.record.secrets import Secrets
 from cortexfs.threads.plans import plan_for
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 from cortexfs.workspaces.worktrees import Worktrees
@@ -32,27 +32,22 @@ HALF_TYPED_SECONDS = 0.25
 
 class Desk:
     def __init__(
-        self, config: Config, history: History, workspaces: Workspaces, worktrees: Worktrees
+        self, config: Config, history: History, workspaces: Workspaces, worktrees: Worktrees, secrets: Secrets
     ) -> None:
         self.home = config.home
         self.config = config
         self.history = history
         self.workspaces = workspaces
         self.worktrees = worktrees
+        self.secrets = secrets
         self.listener: Callable[[], None] | None = None
         """Told as soon as a change is saved, before it is committed."""
         self._projects: dict[str, Project] = {}
 
-    @classmethod
-    def open(cls, home: Home) -> "Desk":
-        config, workspaces = Config(home), Workspaces(home)
-        history = History(home, lambda data: config.current.secret_in(data))
-        return cls(config, history, workspaces, Worktrees(home, workspaces))
-
     def project(self, name: str) -> Project:
         """The same object each time, since it remembers the text that it has parsed."""
         if name not in self._projects:
-            self._projects[name] = Project(self.home, name)
+            self._projects[name] = Project(self.home, name, self.secrets)
         return self._projects[name]
 
     def projects(self, name: str | None = None) -> list[Project]:

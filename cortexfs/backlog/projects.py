@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import TypeVar
 import msgspec
 
 from cortexfs.backlog.board import Board
+from cortexfs.backlog.masking import masked_text
+from cortexfs.backlog.readiness import faults
 from cortexfs.backlog.records import Binding, Ledger, Work
 from cortexfs.backlog.stranded import is_stranded, stranded
 from cortexfs.backlog.task import Task, as_row, differences, read_tasks, stamp
@@ -25,6 +27,7 @@ from cortexfs.home.files import make_folder, replace_file, sync_folder, sync_nam
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
+from cortexfs.record.secrets import Secrets
 from cortexfs.threads.task_folder import manager_folder
 
 T = TypeVar("T")
@@ -44,7 +47,8 @@ class _Records(Model, frozen=True):
 
 
 class Project:
-    def __init__(self, home: Home, name: str) -> None:
+    def __init__(self, home: Home, name: str, secrets: Secrets | None = None) -> None:
+        """Whatever it says is wrong with its tasks quotes them, and has `secrets` masked."""
         if not _NAME.fullmatch(name):
             raise CortexError(f"{name!r} cannot name a project. {_NAME_RULE}")
         self.home = home
@@ -58,6 +62,7 @@ class Project:
         self._revisions_file = home.meta / "task-revisions" / f"{name}.json"
         self._due_file = home.meta / f"backlog-due-{name}.json"
         self._parsed: Document | None = None
+        self._secrets = secrets or Secrets()
 
     @property
     def last_read(self) -> str:
@@ -78,26 +83,33 @@ class Project:
 
     def read(self) -> Board:
         """The tasks as they stand, to show them. It takes no lock and writes nothing."""
-        document = self._document(_read_text(self.tasks_file))
-        board = self._board(document)
+        with self._masking():
+            document = self._document(_read_text(self.tasks_file))
+            board = self._board(document)
         revisions.restore(board, self._revisions(), document.revision)
         board.reconcile()
         return board
 
+    def faults(self, board: Board, is_template: Callable[[str], bool]) -> list[tuple[str, str]]:
+        return [(id, self._masked(fault)) for id, fault in faults(board, is_template)]
+
     def warnings(self) -> Iterator[tuple[Slip, str]]:
         """The slips in the rows of unfinished tasks, each put as a warning that names its line."""
-        document = self._document(_read_text(self.tasks_file))
+        with self._masking():
+            document = self._document(_read_text(self.tasks_file))
         for slip in slips(document):
             if document.rows[slip.row].get("status") != "done":
                 effect = "Its task does not start" if slip.holds else "It has no effect"
-                yield slip, str(document.fault(slip.row, f"{slip.problem} {effect} as it is", slip.key))
+                warning = document.fault(slip.row, f"{slip.problem} {effect} as it is", slip.key)
+                yield slip, self._masked(str(warning))
 
     def archived(self) -> dict[str, Task]:
-        return read_tasks(Document(_read_text(self.archive_file), str(self.archive_file)))
+        with self._masking():
+            return read_tasks(Document(_read_text(self.archive_file), str(self.archive_file)))
 
     def change(self, edit: Callable[[Board], T]) -> tuple[T, Board]:
         """Apply `edit` and save. It runs again if a person saves the file in the meantime."""
-        with self.lock():
+        with self.lock(), self._masking():
             self._finish_last_change()
             for _ in range(ATTEMPTS):
                 document = self._document(_read_text(self.tasks_file))
@@ -123,7 +135,7 @@ class Project:
     def archive(self, choose: Callable[[Board], set[str]]) -> int:
         """Move the chosen rows, with their comments, out of the live file."""
         self.change(lambda board: None)
-        with self.lock():
+        with self.lock(), self._masking():
             document = self._document(_read_text(self.tasks_file))
             board = self._board(document)
             chosen = choose(board)
@@ -137,6 +149,18 @@ class Project:
             archive = archive.without(again).extended([document.excerpt(index) for index in moved])
             replace_file(self.archive_file, archive.text.encode())
             return len(moved) if self._save(document, remaining, _Records()) else 0
+
+    def _masked(self, text: str) -> str:
+        return masked_text(text, self._secrets)
+
+    @contextmanager
+    def _masking(self) -> Iterator[None]:
+        try:
+            yield
+        except CortexError as error:
+            error.args = (self._masked(str(error)),)
+            # A logged traceback would show its cause, which quotes the same text.
+            raise error from None
 
     def _document(self, text: str) -> Document:
         parsed = self._parsed

@@ -11,7 +11,7 @@ from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.findings import Noted, findings
 from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.projects import Project
-from cortexfs.backlog.readiness import State, faults, standing
+from cortexfs.backlog.readiness import State, standing
 from cortexfs.backlog.records import Work
 from cortexfs.backlog.stranded import advice, stranded
 from cortexfs.backlog.task import Task
@@ -21,7 +21,6 @@ from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
 from cortexfs.record.kept import KeptValues
-from cortexfs.record.secrets import Secrets
 from cortexfs.reports.lookup import find
 from cortexfs.reports.standing import Presence
 from cortexfs.reports.stats import spent_in, spent_since
@@ -67,26 +66,24 @@ class Report(Shape, frozen=True):
     """Of the whole Home in the period, tasks or not."""
 
 
-def make_report(desk: Desk, since: datetime, secrets: Secrets) -> Report:
-    projects = [_project(desk, project, since, secrets) for project in desk.projects()]
+def make_report(desk: Desk, since: datetime) -> Report:
+    projects = [_project(desk, project, since) for project in desk.projects()]
     return Report(since, projects, spent_since(desk.home, since).accounting())
 
 
-def _project(desk: Desk, project: Project, since: datetime, secrets: Secrets) -> ProjectReport:
+def _project(desk: Desk, project: Project, since: datetime) -> ProjectReport:
     try:
         board = project.read()
     except CortexError as error:
-        problem = masked_text(str(error), secrets)
-        return ProjectReport(project.name, project.branch, [], [], 0, [problem], ["cortexfs task lint"])
-    problems = [f"Task {id}: {fault}." for id, fault in faults(board, desk.knows_template)]
+        return ProjectReport(project.name, project.branch, [], [], 0, [str(error)], ["cortexfs task lint"])
+    problems = [f"Task {id}: {fault}." for id, fault in project.faults(board, desk.knows_template)]
     problems += [f"Task {id}: {advice(desk.home, board, id)}" for id in stranded(board)]
     try:
         files = desk.code(project).unlanded_files()
     except CortexError as error:
         files = []
         problems.append(str(error))
-    problems = [masked_text(problem, secrets) for problem in problems]
-    shown = [_task(desk, board, task, since, secrets) for task in board if _is_news(board, task, since)]
+    shown = [_task(desk, board, task, since) for task in board if _is_news(board, task, since)]
     queued = sum(task.live for task in board) - sum(board[task.id].live for task in shown)
     commands = list(_commands(project.name, shown, landable=bool(files)))
     if read_owner(desk.home) is None and any(
@@ -103,7 +100,7 @@ def _is_news(board: Board, task: Task, since: datetime) -> bool:
     return state in ("blocked", "unapproved", "claimed", "delivered")
 
 
-def _task(desk: Desk, board: Board, task: Task, since: datetime, secrets: Secrets) -> TaskReport:
+def _task(desk: Desk, board: Board, task: Task, since: datetime) -> TaskReport:
     work = board.work_on(task.id)
     state, reason = standing(board, task)
     note = task.completed_note or "" if state == "done" else reason
@@ -112,7 +109,7 @@ def _task(desk: Desk, board: Board, task: Task, since: datetime, secrets: Secret
     question = view.wait.question if state == "claimed" and view and view.gate and view.wait else None
     branch = work.worktree.worktree.branch if work.worktree and work.worktree.worktree else None
     cost = known_cost(spent_in(desk.home, work.sessions))
-    mask = partial(masked_text, secrets=secrets)
+    mask = partial(masked_text, secrets=desk.secrets)
     return TaskReport(
         task.id,
         mask(task.title),

@@ -36,7 +36,7 @@ SLOW_TO_LOAD = ("git", "ruamel.yaml", "pycurl")
 class Dispatch:
     def __init__(self, owner: Steering) -> None:
         self._owner = owner
-        self._desk = Desk(owner.config, owner.history, owner.workspaces, owner.worktrees)
+        self._desk = Desk(owner.config, owner.history, owner.workspaces, owner.worktrees, owner.store.secrets)
         self._running: tuple[Dispatcher, asyncio.Task[None]] | None = None
         self._host = ThreadHost(owner)
         self.backlog = Duties(self._desk)

@@ -7,24 +7,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatch.dispatcher import Hold
-from cortexfs.backlog.masking import masked_patch, masked_text
+from cortexfs.backlog.masking import masked_patch
 from cortexfs.backlog.projects import Project, overlooked
-from cortexfs.backlog.readiness import faults, ready
+from cortexfs.backlog.readiness import ready
 from cortexfs.backlog.stranded import advice, stranded
 from cortexfs.backlog.views import TaskView, masked, view
 from cortexfs.errors import CortexError
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
 from cortexfs.reports.morning import Report, make_report
+from cortexfs.runtime.api.tasks import open_desk
 from cortexfs.runtime.operations import direct, owned
 from cortexfs.runtime.orders import absolute
-from cortexfs.runtime.secrets import known_secrets
 
 if TYPE_CHECKING:
     from cortexfs.runtime.runtime import Runtime
@@ -80,39 +79,37 @@ class Patch(Shape, frozen=True):
 @direct("GET", "/v1/projects/lint")
 def lint_tasks(home: Home, request: InProject) -> list[Fault]:
     """Unreadable files, cycles, dangling ids and unknown templates."""
-    desk, found = Desk.open(home), []
+    desk, found = open_desk(home), []
     for project in desk.projects(request.project):
         try:
             board = project.read()
-            errors = faults(board, desk.knows_template)
+            errors = project.faults(board, desk.knows_template)
             found += [Fault(project.name, id, "error", message) for id, message in errors]
             found += [Fault(project.name, None, "warning", text) for _, text in project.warnings()]
             found += [Fault(project.name, id, "warning", advice(home, board, id)) for id in stranded(board)]
         except CortexError as error:
             found.append(Fault(project.name, None, "error", str(error)))
     strays = ((name, text) for name, text in overlooked(home) if request.project in (None, name))
-    found += [Fault(name, None, "warning", text) for name, text in strays]
-    secrets = known_secrets(desk.config)
-    return [replace(fault, message=masked_text(fault.message, secrets)) for fault in found]
+    return [*found, *(Fault(name, None, "warning", text) for name, text in strays)]
 
 
 @direct("GET", "/v1/projects/diff")
 def project_diff(home: Home, request: Changes) -> Patch:
     """What one task changed, or all that the project's branch holds and the checkout lacks."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     if request.task:
         project = desk.locate(request.task, request.project)
         patch = desk.code(project).task_diff(project.read(), request.task)
     else:
         project = desk.only_project(request.project)
         patch = desk.code(project).diff()
-    return Patch(project.name, masked_patch(patch, known_secrets(desk.config)))
+    return Patch(project.name, masked_patch(patch, desk.secrets))
 
 
 @direct("POST", "/v1/projects/land")
 async def land_project(home: Home, request: Changes) -> Result:
     """Merge the project's branch into the user's checkout. `task` only picks the project."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     project = (
         desk.locate(request.task, request.project) if request.task else desk.only_project(request.project)
     )
@@ -129,7 +126,7 @@ async def land_project(home: Home, request: Changes) -> Result:
 @direct("POST", "/v1/projects/discard")
 async def discard_work(home: Home, request: Changes) -> Result:
     """Drop one task's unmerged work, or all that the project's branch holds and the checkout lacks."""
-    desk, id = Desk.open(home), request.task
+    desk, id = open_desk(home), request.task
     if id is None:
         project = desk.only_project(request.project)
         tip = await desk.change(project, desk.code(project).discard)
@@ -146,7 +143,7 @@ async def discard_work(home: Home, request: Changes) -> Result:
 @direct("POST", "/v1/projects/bind")
 async def bind_project(home: Home, request: Folder) -> Result:
     """Say in which folder a project's tasks work."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     project = desk.only_project(request.project)
     workspace = desk.workspaces.register(absolute(request.workspace))
     await desk.change(project, lambda board: desk.bind(project, board, workspace))
@@ -156,7 +153,7 @@ async def bind_project(home: Home, request: Folder) -> Result:
 @direct("POST", "/v1/projects/archive")
 async def archive_tasks(home: Home, request: InProject) -> list[Result]:
     """Move every finished task tree to `TASKS.archive.yaml` now."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     moved = {project.name: await desk.archive(project, days=0) for project in desk.projects(request.project)}
     return [Result(name, f"{name}: archived {n} task{'s' * (n != 1)}.") for name, n in moved.items()]
 
@@ -164,7 +161,7 @@ async def archive_tasks(home: Home, request: InProject) -> list[Result]:
 @owned("POST", "/v1/projects/run")
 async def run_tasks(runtime: "Runtime", request: Dispatch) -> Dispatched:
     """Dispatch until nothing more can start, and say what ran and what is held back."""
-    desk = Desk.open(runtime.home)
+    desk = open_desk(runtime.home)
     projects = [desk.only_project(request.project)] if request.take_over else desk.projects(request.project)
     for project in projects:
         if request.take_over:
@@ -185,5 +182,4 @@ def _bind_if_ready(desk: Desk, project: Project, folder: Path, board: Board) -> 
 @direct("GET", "/v1/report")
 def report(home: Home, request: Period) -> Report:
     """Outcomes, branches, denials, assumptions and spend, with the commands to type next."""
-    desk = Desk.open(home)
-    return make_report(desk, datetime.now(UTC) - timedelta(hours=request.hours), known_secrets(desk.config))
+    return make_report(open_desk(home), datetime.now(UTC) - timedelta(hours=request.hours))

@@ -11,13 +11,17 @@ from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.task import Priority
 from cortexfs.backlog.views import Checkpoint, TaskView
+from cortexfs.config.library import Config
 from cortexfs.errors import CortexError
+from cortexfs.home.history import History
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
 from cortexfs.runtime.operations import direct
 from cortexfs.runtime.orders import absolute
 from cortexfs.runtime.secrets import known_secrets
 from cortexfs.threads.backlog import Subtask
+from cortexfs.workspaces.refs import Workspaces
+from cortexfs.workspaces.worktrees import Worktrees
 
 Action = Literal["complete", "uncomplete", "block", "unblock", "pause", "resume", "approve"]
 
@@ -93,27 +97,32 @@ class Tree(Shape, frozen=True):
     lines: list[str]
 
 
+def open_desk(home: Home) -> Desk:
+    config, workspaces = Config(home), Workspaces(home)
+    history = History(home, lambda data: config.current.secret_in(data))
+    return Desk(config, history, workspaces, Worktrees(home, workspaces), known_secrets(config))
+
+
 @direct("GET", "/v1/tasks")
 def list_tasks(home: Home, request: Selection) -> list[TaskView]:
     """Unfinished tasks, the last added first. With `all`, finished and archived ones too."""
-    desk = Desk.open(home)
-    projects, secrets = desk.projects(request.project), known_secrets(desk.config)
+    desk = open_desk(home)
+    projects = desk.projects(request.project)
     rows = (row for project in projects for row in views.listing(project, finished=request.all))
-    return [views.masked(row, secrets) for row in rows]
+    return [views.masked(row, desk.secrets) for row in rows]
 
 
 @direct("GET", "/v1/task-trees")
 def task_trees(home: Home, request: Subtree) -> list[Tree]:
     """Each project's unfinished task trees, or the tree under one task."""
-    desk, trees = Desk.open(home), []
-    secrets = known_secrets(desk.config)
+    desk, trees = open_desk(home), []
     for project in (
         [desk.locate(request.task, request.project)] if request.task else desk.projects(request.project)
     ):
         board = project.read()
         roots = [request.task] if request.task else views.roots(board, finished=request.all)
-        nested = [views.nested(board, id, secrets) for id in roots]
-        lines = [masked_text(line, secrets) for line in messages.outline(board, roots)]
+        nested = [views.nested(board, id, desk.secrets) for id in roots]
+        lines = [masked_text(line, desk.secrets) for line in messages.outline(board, roots)]
         trees.append(Tree(project.name, nested, lines))
     return trees
 
@@ -121,7 +130,7 @@ def task_trees(home: Home, request: Subtree) -> list[Tree]:
 @direct("GET", "/v1/tasks/{id}")
 def show_task(home: Home, request: ByTask) -> TaskView:
     """One task, with its result and where its work is."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     project = desk.locate(request.id, request.project)
     return _shown(desk, views.details(project, project.read(), request.id))
 
@@ -129,14 +138,14 @@ def show_task(home: Home, request: ByTask) -> TaskView:
 @direct("GET", "/v1/tasks/{id}/checkpoints")
 def task_checkpoints(home: Home, request: ByTask) -> list[Checkpoint]:
     """The commits of a manager's artifact, newest first."""
-    desk = Desk.open(home)
-    return views.checkpoints(desk.locate(request.id, request.project), request.id, known_secrets(desk.config))
+    desk = open_desk(home)
+    return views.checkpoints(desk.locate(request.id, request.project), request.id, desk.secrets)
 
 
 @direct("POST", "/v1/tasks")
 async def add_task(home: Home, request: NewTask) -> TaskView:
     """Add a task, at the top or under `parent`."""
-    desk, caller = Desk.open(home), request.caller
+    desk, caller = open_desk(home), request.caller
     desk.require_template(request.template)
     if request.parent:
         project = desk.locate(request.parent, request.project)
@@ -162,7 +171,7 @@ async def add_task(home: Home, request: NewTask) -> TaskView:
 @direct("POST", "/v1/tasks/{id}/subtasks")
 async def decompose_task(home: Home, request: Decomposition) -> list[TaskView]:
     """Add children, on which the task then depends."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     for subtask in request.subtasks:
         desk.require_template(subtask.template)
 
@@ -174,14 +183,13 @@ async def decompose_task(home: Home, request: Decomposition) -> list[TaskView]:
         return [views.view(board, task) for task in added]
 
     subtasks = await desk.change(desk.locate(request.id, request.project), add)
-    secrets = known_secrets(desk.config)
-    return [views.masked(task, secrets) for task in subtasks]
+    return [views.masked(task, desk.secrets) for task in subtasks]
 
 
 @direct("PUT", "/v1/tasks/{id}")
 async def edit_task(home: Home, request: Edit) -> TaskView:
     """Change the fields that are given."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     desk.require_template(request.template)
 
     def edit(board: Board, project: Project) -> None:
@@ -197,7 +205,7 @@ async def edit_task(home: Home, request: Edit) -> TaskView:
 @direct("POST", "/v1/tasks/{id}/state")
 async def move_task(home: Home, request: Move) -> TaskView:
     """Complete, reopen, block, unblock, pause, resume or approve a task."""
-    desk, id, note = Desk.open(home), request.id, request.note
+    desk, id, note = open_desk(home), request.id, request.note
 
     def move(board: Board, project: Project) -> None:
         authority.check(board, request.caller, id, request.action)
@@ -226,7 +234,7 @@ async def move_task(home: Home, request: Move) -> TaskView:
 @direct("POST", "/v1/tasks/{id}/verdict")
 async def judge_task(home: Home, request: Judgement) -> TaskView:
     """Accept or reject the result of a manager's child. `outcome` says what follows."""
-    desk = Desk.open(home)
+    desk = open_desk(home)
     project = desk.locate(request.id, request.project)
 
     def judge(board: Board) -> TaskView:
@@ -249,4 +257,4 @@ async def _change(desk: Desk, request: ByTask | Edit, edit: Callable[[Board, Pro
 
 
 def _shown(desk: Desk, task: TaskView) -> TaskView:
-    return views.masked(task, known_secrets(desk.config))
+    return views.masked(task, desk.secrets)
