@@ -121,7 +121,7 @@ def _rows(rows: list[SessionRow]) -> None:
         (
             [
                 *(row.id, _status(row.status, row.stop_reason), row.agent),
-                cost(row.cost_usd, row.known_cost_usd, row.historical_usd),
+                cost(row.cost_usd, row.known_cost_usd, row.historical_usd, row.historical_unknown),
                 *(local_time(row.updated_at), row.damage or row.title),
             ]
             for row in rows

@@ -30,7 +30,7 @@ def print_list(rows: list[ThreadRow]) -> None:
                 standing(row),
                 row.template_name,
                 row.step_count,
-                cost(row.total_cost_usd, row.known_cost_usd, row.historical_usd),
+                cost(row.total_cost_usd, row.known_cost_usd, row.historical_usd, row.historical_unknown),
                 local_time(row.created_at),
                 row.user_message,
             )

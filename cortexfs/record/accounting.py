@@ -30,6 +30,8 @@ class UsdTotals(Shape, frozen=True):
     historical: Decimal
     billed: Decimal
     """The same as `total`, without the calls of unknown cost."""
+    historical_unknown: int = 0
+    """How many imported attempts `historical` lacks, since their cost is unknown."""
 
 
 class Accounting(Shape, frozen=True):
@@ -56,6 +58,7 @@ class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     subscription_equivalent: Decimal = ZERO
     historical: Decimal = ZERO
     guessed: Decimal = ZERO
+    historical_unknown: int = 0
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
@@ -74,11 +77,13 @@ class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
         return self.known + self.guessed
 
     def add(self, started: AttemptStarted, finished: AttemptFinished) -> None:
-        """Add an attempt's tokens and money. `Tally` counts the calls."""
+        """Add an attempt's tokens and money. `Tally` has counted it at its start, as of unknown cost."""
         cost, tokens = finished.cost, finished.tokens
         amount = cost.estimated if cost.reported is None else cost.reported
         if started.source:
-            self.historical += cost.historical or amount or cost.subscription_equivalent or ZERO
+            if not (cost.historical is amount is cost.subscription_equivalent is None):
+                self.historical += cost.historical or amount or cost.subscription_equivalent or ZERO
+                self.historical_unknown -= 1
             return
         if tokens:
             self.input += tokens.input + tokens.audio_input
@@ -110,6 +115,7 @@ class Totals(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
                 self.subscription_equivalent,
                 self.historical,
                 self.billed,
+                self.historical_unknown,
             ),
         )
 
@@ -136,6 +142,8 @@ class Tally:
     def _start(self, event: AttemptStarted, accounts: list[Totals]) -> None:
         self.open[event.id] = (event, accounts)
         if event.source:
+            for totals in accounts:
+                totals.historical_unknown += 1
             return
         unknown = self._unknown.get(event.call)
         self._unknown[event.call] = (unknown or 0) + 1

@@ -49,6 +49,8 @@ class SessionRow(Shape, frozen=True):
     known_cost_usd: Decimal
     historical_usd: Decimal
     """Spent elsewhere, before an import. It is no part of the other two."""
+    historical_unknown: int
+    """How many imported attempts that lacks, since their cost is unknown."""
     created_at: datetime | None
     updated_at: datetime | None
     damage: str | None
@@ -232,6 +234,7 @@ def session_row(summary: Summary, presence: Presence) -> SessionRow:
         known_cost(totals),
         totals.known,
         totals.historical,
+        totals.historical_unknown,
         summary.created_at,
         summary.updated_at,
         summary.damage,

@@ -54,6 +54,7 @@ class ThreadSummary(Model, frozen=True, gc=False):
     partial_cost_usd: Decimal = ZERO
     """What is known, when `cost_usd` is not."""
     historical_usd: Decimal = ZERO
+    historical_unknown: int = 0
 
 
 class Summary(Model, frozen=True, gc=False):
@@ -183,6 +184,7 @@ def _summarize_thread(tree: Tree, thread: Thread) -> ThreadSummary:
         thread.cleaned,
         totals.known if totals.unknown_calls else ZERO,
         totals.historical,
+        totals.historical_unknown,
     )
 
 

@@ -43,6 +43,8 @@ class ThreadRow(Shape, frozen=True):
     """Without the calls whose cost is unknown, such as one that is under way."""
     historical_usd: Decimal
     """Spent elsewhere, before an import. It is no part of the other two."""
+    historical_unknown: int
+    """How many imported attempts that lacks, since their cost is unknown."""
     session_id: str
     run_id: str
     parent_id: str | None
@@ -162,6 +164,7 @@ def _row(thread: ThreadSummary, key: str, presence: Presence) -> ThreadRow:
         thread.cost_usd,
         thread.cost_usd or thread.partial_cost_usd,
         thread.historical_usd,
+        thread.historical_unknown,
         qualified(thread.session, key),
         thread.run,
         thread.parent,

@@ -224,7 +224,7 @@ def _standing(thread: ThreadRow | ThreadView) -> str:
 
 def _row(row: ThreadRow) -> str:
     message = " ".join(row.user_message.split())[:80]
-    spent = cost(row.total_cost_usd, row.known_cost_usd, row.historical_usd)
+    spent = cost(row.total_cost_usd, row.known_cost_usd, row.historical_usd, row.historical_unknown)
     return f"{row.id} {row.template_name or 'agent'}: {_standing(row)} · {spent} · {message}"
 
 

@@ -57,3 +57,17 @@ def test_each_kind_of_money_stays_apart():
         8,
     )
     assert (sums.calls, sums.input, sums.capped) == (2, 20, 6)
+
+
+def test_an_imported_attempt_of_unknown_cost_is_neither_free_nor_new_spend():
+    imported = {"source": "elsewhere"}
+    unknown, cut_off = ("a", "ok", Cost(guess=Decimal(2)), imported), ("b", None, None, imported)
+    sums = totals(unknown, cut_off, ("c", "ok", Cost(historical=Decimal(1)), imported))
+    assert spend(sums.accounting()) == "0 calls · $1.00+? historical"
+    assert (sums.historical_unknown, sums.unknown_calls, sums.accounting().usd.total, sums.capped) == (
+        2,
+        0,
+        0,
+        0,
+    )
+    assert spend(totals(("a", "ok", Cost(historical=Decimal(0)), imported)).accounting()) == "0 calls · $0.00"

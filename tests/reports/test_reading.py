@@ -299,3 +299,13 @@ def test_an_approval_shows_while_it_is_open_and_no_longer(pair):
     assert f"cortexfs thread reply {thread['id']} approve" in project["next"]
     pair("thread", "cancel", thread["id"])
     assert pair.json("session", "list")[0]["status"] == "cancelled"
+
+
+def test_imported_work_of_unknown_cost_is_not_listed_as_free(pair, model_server, tmp_path):
+    model_server.respond(Reply("Done.", usage=None))
+    pair("export", pair.events("send", "hello")[-1]["sessionId"], "-o", tmp_path / "run.zip")
+    session = pair.json("import", tmp_path / "run.zip")["sessionId"]
+    (thread,) = (row for row in pair.json("thread", "list", "--all") if row["sessionId"] == session)
+    for command in (("session", "list"), ("thread", "list", "--all"), ("thread", "status", thread["id"])):
+        assert "$0.00+? historical" in pair(*command).stdout
+    assert (thread["totalCostUsd"], thread["historicalUnknown"]) == (0, 1)

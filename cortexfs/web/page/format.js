@@ -9,9 +9,10 @@ export function usd(amount) {
  * While some call's cost is unknown, or still to come, only a lower bound can be given.
  * What was imported is no spend here, but it was not free.
  */
-export function cost(total, known, historical = 0) {
+export function cost(total, known, historical = 0, historicalUnknown = 0) {
   const own = total == null && known > 0 ? `at least ${usd(known)}` : usd(total);
-  return historical > 0 ? `${total === 0 ? "" : `${own} + `}${usd(historical)} historical` : own;
+  if (!(historical > 0 || historicalUnknown > 0)) return own;
+  return `${total === 0 ? "" : `${own} + `}${cost(historicalUnknown ? null : historical, historical)} historical`;
 }
 
 export function duration(milliseconds) {

@@ -14,7 +14,7 @@ const COLUMNS = [
   ["Title", (row) => ui.link(path`/sessions/${row.id}`, row.title || row.id), "text"],
   ["Workspace", (row) => row.workspace?.name, "wide"],
   ["Sessions", (row) => row.sessions, "number wide"],
-  ["Cost", (row) => cost(row.costUsd, row.knownCostUsd, row.historicalUsd), "number wide"],
+  ["Cost", (row) => cost(row.costUsd, row.knownCostUsd, row.historicalUsd, row.historicalUnknown), "number wide"],
   ["Started", (row) => when(row.createdAt), "wide muted"],
 ];
 

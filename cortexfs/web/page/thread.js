@@ -15,13 +15,14 @@ const LEFT_OUT = /\[… [\d,]+ characters left out/;
 const isLive = ({ status }) => status === "running" || status === "waiting";
 
 function summary(view) {
+  const money = view.accounting.usd;
   const remark = (text) => text && h("p", { class: "remark" }, text);
   const failed = view.note && ["failed", "aborted"].includes(view.status);
   return [
     ui.facts({
       Template: view.templateName,
       Steps: view.steps.length,
-      Cost: cost(view.totalCostUsd, known(view.accounting.usd), view.accounting.usd.historical),
+      Cost: cost(view.totalCostUsd, known(money), money.historical, money.historicalUnknown),
       Started: when(view.createdAt),
       "Ended by": words(view.stopReason),
       Workspace: view.workspace?.worktree?.branch ?? view.workspace?.name,

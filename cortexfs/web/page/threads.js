@@ -10,7 +10,7 @@ const COLUMNS = [
   ["Message", (row) => link(path`/threads/${row.id}`, row.userMessage), "text"],
   ["Template", (row) => row.templateName, "wide"],
   ["Steps", (row) => row.stepCount, "number wide"],
-  ["Cost", (row) => cost(row.totalCostUsd, row.knownCostUsd, row.historicalUsd), "number wide"],
+  ["Cost", (row) => cost(row.totalCostUsd, row.knownCostUsd, row.historicalUsd, row.historicalUnknown), "number wide"],
   ["Started", (row) => when(row.createdAt), "wide muted"],
 ];
 
