@@ -16,14 +16,12 @@ from cortexfs.record.log import SessionLog
 from cortexfs.record.messages import ToolCall, ToolMessage
 from cortexfs.record.open_calls import INTERRUPTED
 from cortexfs.text import shorten
-from cortexfs.tools.base import RESULT_LIMIT, Access, Tool, ToolContext, ToolError, ToolResult
+from cortexfs.tools.base import RESULT_LIMIT, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.catalog import Catalog
 from cortexfs.tools.file_names import as_on_disk
 from cortexfs.tools.processes import Processes
 from cortexfs.tools.safety.gate import Decision, Gate
 from cortexfs.tools.safety.sandbox import Sandbox
-from cortexfs.tools.safety.sandbox_profiles import TEMPORARY
-from cortexfs.tools.temporary import as_in_sandbox
 
 STOPS_THE_TURN = (RecordingError, NeedsPersonError, CostLimitError)
 LONGEST_ARGUMENTS = 16 << 20
@@ -52,7 +50,6 @@ class Toolbox:
         self._context = ToolContext("", gate.site, log, gate, processes, settings)
         self._extra = tuple(extra)
         self._remove = remove
-        self._standard = standard
         self._catalog = Catalog(self._context, self._extra, remove, standard=standard, defer=defer)
 
     def for_program(self, *, standard: bool = False, remove: Collection[str] = ()) -> "Toolbox":
@@ -96,15 +93,14 @@ class Toolbox:
 
     async def call(self, call: ToolCall) -> ToolResult:
         """Run one call and record its result. A call that once started is never run again."""
-        log = self._context.log
+        log, sandbox = self._context.log, self._sandbox()
         if log.was_started(call):
             return self.record(call, ToolResult(INTERRUPTED, is_error=True))
         try:
             tool = self._catalog.find(call.name)
             arguments, ignored = _parse(tool, call.arguments, self.gate.site.workspace)
             asked = tool.access(arguments) if tool.access else ()
-            accesses = [self._located(tool, access) for access in asked]
-            sandbox = self._sandbox()
+            accesses = [as_on_disk(access, self.gate.site.workspace) for access in asked]
             decision = await self.gate.authorize(
                 tool.name, accesses, scratch=sandbox.scratch if sandbox else None
             )
@@ -155,16 +151,6 @@ class Toolbox:
         chunks = log.tree.bodies.put_chunks(original) if original else ()
         log.add(ToolMessage(call.id, text, result.is_error, chunks, pictures), *result.events)
         return result if text is result.text else replace(result, text=text)
-
-    def _located(self, tool: Tool[Any], access: Access) -> Access:
-        # A program's own tool opens the path as it was given, so that is the one to judge.
-        if (
-            access.target.startswith(TEMPORARY)
-            and self._standard
-            and any(each.name == "Bash" for each in self.visible)
-        ):
-            access = as_in_sandbox(tool.name, access, self._context)
-        return as_on_disk(access, self.gate.site.workspace)
 
     def _sandbox(self) -> Sandbox | None:
         sandbox: Sandbox | None = self._context.processes.held(self._context.log.session, Sandbox)

@@ -10,8 +10,9 @@ from msgspec import Meta
 from cortexfs.record.secrets import MASK
 from cortexfs.tools.base import Access, Arguments, Picture, Tool, ToolContext, ToolError, ToolResult
 from cortexfs.tools.safety.safe_files import LARGEST_FILE, read_file, write_file
+from cortexfs.tools.safety.sandbox import MACOS, Sandbox
+from cortexfs.tools.safety.sandbox_profiles import TEMPORARY
 from cortexfs.tools.seen_files import has_changed, seen
-from cortexfs.tools.temporary import whereabouts
 from cortexfs.tools.text_files import MARK, TextFile, decode, encode
 
 PICTURE_START = re.compile(
@@ -119,7 +120,7 @@ async def write(arguments: Write, context: ToolContext) -> ToolResult:
         _refuse_unseen_change(path, before, context)
         _refuse_clipped_lines(before.text, text)
     _refuse_mixing(before, text)
-    done = f"Wrote {arguments.file_path}.{whereabouts(arguments.file_path, path, context)}"
+    done = f"Wrote {arguments.file_path}.{_whereabouts(path, context)}"
     # The model saw neither the line ends nor the mark, so it cannot have meant to change them.
     if before.newline != "\n" and "\r" not in text:
         text = text.replace("\n", before.newline)
@@ -128,6 +129,15 @@ async def write(arguments: Write, context: ToolContext) -> ToolResult:
         text = MARK + text.removeprefix(MARK)
     write_file(path, encode(text))
     return await _report(done, path, TextFile(text), context)
+
+
+def _whereabouts(path: str, context: ToolContext) -> str:
+    """Under bubblewrap, commands have a `/tmp` of their own."""
+    confinement = context.gate.confinement() if path.startswith(TEMPORARY) and not MACOS else None
+    held = context.processes.held(context.log.session, Sandbox)
+    if confinement is None or confinement.level(path) or (held and path.startswith(f"{held.scratch}/")):
+        return ""
+    return " Sandboxed commands have their own /tmp, and do not see it. For them, write in $TMPDIR."
 
 
 def _present(path: str) -> TextFile:
