@@ -6,13 +6,15 @@ from functools import cached_property
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.branch import Branch, changed_files
+from cortexfs.backlog.masking import masked_patch
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.stranded import is_stranded
 from cortexfs.backlog.task import Task
 from cortexfs.errors import ConflictError, CortexError, NotFoundError
 from cortexfs.home.git import Git
+from cortexfs.record.secrets import Secrets
 from cortexfs.text import printable
-from cortexfs.workspaces import branches
+from cortexfs.workspaces import branches, patches
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces, repository_root
 from cortexfs.workspaces.worktrees import Worktrees
 
@@ -123,24 +125,28 @@ class Code:
         _, found = self._git.attempt("grep", "-lzF", f">>>>>>> {self.ref}", tree)
         return [printable(name.partition(":")[2]) for name in os.fsdecode(found).split("\0")[:-1]]
 
-    def task_diff(self, board: Board, id: str) -> str:
+    def task_span(self, board: Board, id: str) -> tuple[str, str] | None:
+        """What its work is compared with, and that work."""
         work = board.work_on(id)
         delivered = not is_stranded(board, id) and board[id].done
         if work.worktree and not (delivered and work.change) and self._workspaces.find(work.worktree):
             checkout = self._worktrees.open(work.worktree)
             tip = self._git.commit_of(self.ref) or self._git("rev-parse", "--verify", "HEAD")
             base = checkout.git("merge-base", tip, "HEAD")
-            return branches.patch(self._git, base, checkout.tree())
-        return branches.patch(self._git, *work.change) if work.change else ""
+            return base, checkout.tree()
+        return work.change
 
     def unlanded(self) -> tuple[str, str] | None:
         if self._project.binding().workspace is None or not self.is_versioned():
             return None
         return self._branch.unlanded()
 
-    def diff(self) -> str:
-        span = self.unlanded()
-        return branches.patch(self._git, *span) if span else ""
+    def diff(self, span: tuple[str, str], secrets: Secrets) -> tuple[str, list[str]]:
+        """The masked patch, and a sentence for each change that it does not show."""
+        text, names = patches.between(self._git, *span, secrets, binary=True)
+        why = "it is a binary file with a secret in it, which landing does not take out"
+        gaps = [secrets.mask(f"{name} changed, and is not shown: {why}.") for name in names]
+        return masked_patch(text, secrets), gaps
 
     def unlanded_files(self) -> list[str]:
         span = self.unlanded()

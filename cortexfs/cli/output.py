@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,11 +57,22 @@ def echo_json(value: object, *, indent: int = 2) -> None:
     print_exactly(to_json(value, indent=indent) + b"\n")
 
 
+def print_changes(patch: str, gaps: Sequence[str], *, empty: str) -> None:
+    if patch:
+        print_patch(patch)
+    elif not gaps:
+        note(empty)
+    for gap in gaps:
+        note(gap, color="yellow")
+
+
 def print_patch(patch: str) -> None:
-    """In colour on a terminal, and elsewhere exactly, so that `git apply` takes it."""
+    """For reading on a terminal, and elsewhere exactly, so that `git apply` takes it."""
     if not sys.stdout.isatty():
         print_exactly(patch.encode(errors="surrogateescape"))
         return
+    large = r"\nGIT binary patch\n(?:(?!diff --git ).*\n){11,}"
+    patch = re.sub(large, "\nGIT binary patch (not shown; a pipe or a file gets it)\n", patch)
     for line in patch.removesuffix("\n").split("\n"):
         echo(line.removesuffix("\r"), color={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
 

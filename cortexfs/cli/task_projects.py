@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cortexfs.cli.invocation import Invocation, current_folder, invoked
-from cortexfs.cli.output import echo, local_time, note, one_line, print_patch
+from cortexfs.cli.output import echo, local_time, note, one_line, print_changes
 from cortexfs.cli.quantities import AGE
 from cortexfs.cli.task_options import in_project, optional_task
 from cortexfs.errors import Exit
@@ -81,10 +81,7 @@ def diff(cli: Invocation, id: str | None, project: str | None) -> None:
     from cortexfs.runtime.api import projects as api
 
     def as_text(patch: api.Patch) -> None:
-        if patch.diff:
-            print_patch(patch.diff)
-        else:
-            note("No changes.")
+        print_changes(patch.diff, patch.gaps, empty="No changes.")
         if MASK in patch.diff:
             note(f"{MASK} hides a secret here only. The files hold its real value, and landing keeps it.")
 

@@ -8,7 +8,7 @@ from cortexfs.cli.output import (
     local_time,
     note,
     one_line,
-    print_patch,
+    print_changes,
     table,
 )
 from cortexfs.reports.phrases import cost, spend, usd, verdict
@@ -80,12 +80,7 @@ def _step_row(step: StepView) -> tuple[object, ...]:
 
 
 def print_diff(changes: Diff) -> None:
-    if changes.diff:
-        print_patch(changes.diff)
-    elif not changes.gaps:
-        note(f"{changes.id} changed nothing.")
-    for gap in changes.gaps:
-        note(gap, color="yellow")
+    print_changes(changes.diff, changes.gaps, empty=f"{changes.id} changed nothing.")
 
 
 def print_undone(done: Undone) -> None:

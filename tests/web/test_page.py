@@ -1,6 +1,7 @@
 """The web page, driven in Chromium against a real server."""
 
 import json
+import random
 import re
 import threading
 
@@ -467,3 +468,20 @@ def test_an_imported_run_is_not_shown_as_free(page, cortexfs, server, model_serv
         page.goto(f"/#/{view}")
         page.reload()
         expect(page.get_by_text(historical)).to_have_count(1)
+
+
+def test_binary_content_is_folded_and_a_file_with_a_secret_is_named(page, cortexfs, server, workspace):
+    key = "sk-live-0123456789abcdefXYZ"
+    cortexfs.write("config/profiles.local.json", {"profiles": {"other": {"model": "m", "apiKey": key}}})
+    repository(workspace)
+    server.post("/v1/tasks", {"project": "app", "text": "x", "paused": True, "workspace": str(workspace)})
+    git(workspace, "checkout", "-b", "cortex/app")
+    (workspace / "image.bin").write_bytes(b"\0" + random.Random(0).randbytes(5000))
+    (workspace / "keys.bin").write_bytes(b"\0" + key.encode())
+    (workspace / "notes.txt").write_text("after\n")
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-m", "Work")
+    git(workspace, "checkout", "main")
+    page.goto("/#/tasks/app")
+    expect(page.locator("main pre")).to_contain_text("GIT binary patch (not shown)\ndiff --git a/notes.txt")
+    expect(page.get_by_text("keys.bin changed, and is not shown")).to_be_visible()

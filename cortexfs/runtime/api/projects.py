@@ -12,7 +12,6 @@ from cortexfs.backlog import lifecycle
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.dispatch.dispatcher import Hold
-from cortexfs.backlog.masking import masked_patch
 from cortexfs.backlog.projects import Project, overlooked
 from cortexfs.backlog.readiness import ready
 from cortexfs.backlog.stranded import advice, stranded
@@ -74,6 +73,8 @@ class Dispatched(Shape, frozen=True):
 class Patch(Shape, frozen=True):
     project: str
     diff: str
+    gaps: list[str]
+    """A sentence for each change that `diff` does not show."""
 
 
 @direct("GET", "/v1/projects/lint")
@@ -99,11 +100,12 @@ def project_diff(home: Home, request: Changes) -> Patch:
     desk = open_desk(home)
     if request.task:
         project = desk.locate(request.task, request.project)
-        patch = desk.code(project).task_diff(project.read(), request.task)
+        span = desk.code(project).task_span(project.read(), request.task)
     else:
         project = desk.only_project(request.project)
-        patch = desk.code(project).diff()
-    return Patch(project.name, masked_patch(patch, desk.secrets))
+        span = desk.code(project).unlanded()
+    text, gaps = desk.code(project).diff(span, desk.secrets) if span else ("", [])
+    return Patch(project.name, text, gaps)
 
 
 @direct("POST", "/v1/projects/land")

@@ -73,8 +73,8 @@ function settlements({ id, project, branch }, settled) {
 
 const changes = ({ id, project }) =>
   ui.disclosure("Its changes", async () => {
-    const { diff } = await get(path`/projects/diff?project=${project}&task=${id}`);
-    return diff ? ui.patch(diff) : ui.empty("It changed nothing.");
+    const patch = await get(path`/projects/diff?project=${project}&task=${id}`);
+    return ui.changes(patch) ?? ui.empty("It changed nothing.");
   });
 
 function details(task, move, settled) {
@@ -126,13 +126,13 @@ async function landing(signal, project) {
     await refresh();
   }
   const masked = `${MASK} hides a secret here only. The files hold its real value, and landing keeps it.`;
-  const offer = (diff) => [
-    ui.action("Land", land),
-    diff.includes(MASK) && h("p", { class: "remark" }, masked),
-    ui.patch(diff),
-  ];
-  const show = region(pending, (diff) => ui.card("Changes to land", diff ? offer(diff) : ui.empty("There are none.")));
-  const refresh = async () => show((await get(path`/projects/diff?project=${project}`)).diff);
+  function offer(patch) {
+    const shown = ui.changes(patch);
+    if (!shown) return ui.empty("There are none.");
+    return [ui.action("Land", land), patch.diff.includes(MASK) && h("p", { class: "remark" }, masked), shown];
+  }
+  const show = region(pending, (patch) => ui.card("Changes to land", offer(patch)));
+  const refresh = async () => show(await get(path`/projects/diff?project=${project}`));
   await poll(signal, refresh);
   return [ui.heading(project), outcome, pending];
 }

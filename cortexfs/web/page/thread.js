@@ -120,15 +120,12 @@ async function showActivity(element, { runId, artifactPath }, signal) {
 }
 
 function contents(id, steps) {
-  const text = async (part, draw, nothing) => {
-    const { [part]: found, gaps = [] } = await get(`${path`/threads/${id}`}/${part}`);
-    if (gaps.length) return h("div", {}, ...gaps.map((gap) => ui.empty(gap)), ...(found ? [draw(found)] : []));
-    return found ? draw(found) : ui.empty(nothing);
-  };
+  const text = async (part, draw, nothing) => draw(await get(`${path`/threads/${id}`}/${part}`)) || ui.empty(nothing);
+  const written = ({ artifact }) => artifact && ui.block(artifact);
   return ui.tabs({
     Steps: steps,
-    Artifact: () => text("artifact", ui.block, "No finished step has written to the artifact."),
-    Changes: () => text("diff", ui.patch, "The thread has changed nothing in its workspace."),
+    Artifact: () => text("artifact", written, "No finished step has written to the artifact."),
+    Changes: () => text("diff", ui.changes, "The thread has changed nothing in its workspace."),
   });
 }
 

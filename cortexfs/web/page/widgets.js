@@ -18,10 +18,16 @@ export function standing({ status, stopReason, approved, waitingFor }) {
 
 export function patch(text) {
   const kinds = { "+": "added", "-": "removed", "@": "muted" };
+  const large = /\nGIT binary patch\n(?:(?!diff --git )[^\n]*\n){11,}/g;
+  const folded = text.replace(large, "\nGIT binary patch (not shown)\n");
   return block(
-    text.split(/^/m).map((line) => (kinds[line[0]] ? h("span", { class: kinds[line[0]] }, line) : line)),
+    folded.split(/^/m).map((line) => (kinds[line[0]] ? h("span", { class: kinds[line[0]] }, line) : line)),
   );
 }
+
+/** A patch, under a sentence for each change that it does not show. Null if nothing changed. */
+export const changes = ({ diff, gaps }) =>
+  diff || gaps.length ? h("div", {}, ...gaps.map((gap) => empty(gap)), ...(diff ? [patch(diff)] : [])) : null;
 
 /** The last items of a long list, under a button that brings earlier ones. Returns the element and its update. */
 export function tail(key, draw, size = 100) {
