@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from cortexfs.record.ids import new_id
 from cortexfs.reports.lookup import plain
 from cortexfs.runtime.api.questions import OpenQuestion
 from cortexfs.sessions.events import ReplyAnchor
@@ -12,10 +13,9 @@ from cortexfs.threads.notices import read_decision
 from cortexfs.threads.state import thread_of_gate
 from cortexfs.tools.base import Answer, Question
 
-TOO_LONG = (
-    "This request is too long to show whole in Slack, so it can only be refused here. "
-    "Read and allow it with `cortexfs answer`, or on the web page."
-)
+_ONLY_REFUSE = "so it can only be refused here. Read and allow it with `cortexfs answer`, or on the web page."
+TOO_LONG = f"This request is too long to show whole in Slack, {_ONLY_REFUSE}"
+PARTIAL = f"Slack rejected part of this request, {_ONLY_REFUSE}"
 _REFUSE = Choice("Refuse", "no")
 _HOW_TO_ANSWER = {
     "approval": "Approve it with the button, or reply here to send the work back with your words.",
@@ -43,6 +43,15 @@ def when_cut(post: Post) -> Post:
         return post
     text = post.text.removesuffix(_HOW_TO_ANSWER["permission"]) + TOO_LONG
     return replace(post, text=text, choices=(_REFUSE,))
+
+
+def when_rejected(last: Post) -> list[Post]:
+    """What goes in place of the piece with a question's buttons, once Slack has rejected an earlier one."""
+    if last.choices != _CHOICES["permission"]:
+        return [last]
+    # A post of its own, since the last piece may be full, or be rejected in its turn.
+    notice = replace(last, text=PARTIAL, choices=(_REFUSE,), is_partial=True, key=new_id("post"))
+    return [replace(last, choices=()), notice]
 
 
 def by_name(waiting: list[OpenQuestion]) -> dict[str, OpenQuestion]:

@@ -43,6 +43,8 @@ class Post(Model, frozen=True):
     asks: str | None = None
     """The question that it puts."""
     choices: tuple[Choice, ...] = ()
+    is_partial: bool = False
+    """The channel rejected a piece of its question."""
     key: str = ""
     """What the channel can find its message by. The outbox sets it."""
 

@@ -11,7 +11,7 @@ from cortexfs.runtime.api.questions import OpenQuestion, open_in
 from cortexfs.runtime.api.threads import list_agents, list_templates
 from cortexfs.runtime.operations import Nothing
 from cortexfs.sessions.events import RunOptions
-from cortexfs.slack.asking import TOO_LONG, answer_of, asking, by_name, could_see, grants
+from cortexfs.slack.asking import PARTIAL, TOO_LONG, answer_of, asking, by_name, could_see, grants
 from cortexfs.slack.channel import Incoming, Post
 from cortexfs.slack.memory import Memory, Topic, topic_key
 from cortexfs.slack.outbox import Outbox
@@ -150,6 +150,8 @@ class Command:
             if not (last and question and last.message):
                 self._ask_again(waiting)
             return UNSEEN
+        if grants(question, text) and last.is_partial:
+            return f"Nothing was granted. {PARTIAL}"
         if grants(question, text) and not last.is_first:
             return UNCLEAR
         await self._answer(question)

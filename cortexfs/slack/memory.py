@@ -31,6 +31,8 @@ class Shown(Model, frozen=True):
     """None until it has been posted."""
     is_first: bool = False
     """No other question came before it there, so that a typed yes can mean nothing else."""
+    is_partial: bool = False
+    """Slack rejected a piece of it."""
 
 
 class Rest(Model, frozen=True):

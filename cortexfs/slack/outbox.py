@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cortexfs.record.ids import new_id
 from cortexfs.record.secrets import Secrets
-from cortexfs.slack.asking import when_cut
+from cortexfs.slack.asking import when_cut, when_rejected
 from cortexfs.slack.channel import Channel, Post, RejectedError, UnavailableError
 from cortexfs.slack.memory import Memory, Shown, topic_key
 
@@ -78,7 +78,7 @@ class Outbox:
         shown, topic = self._state.shown, topic_key(post.channel, post.topic)
         earlier = shown.pop(topic, None)
         is_first = earlier is None or (earlier.is_first and earlier.question == question)
-        shown[topic] = Shown(question, message, is_first)
+        shown[topic] = Shown(question, message, is_first, post.is_partial)
         if len(shown) > MAX_WAITING:
             del shown[next(iter(shown))]
 
@@ -112,6 +112,7 @@ class Outbox:
                 del cards[post.key]
                 return
             _log.error("Slack refused a post to %s, which is dropped: %s", post.channel, error)
+            self._withdraw_allow(post)
         self._failures, now = 0, time.monotonic()
         self._next_in[post.channel] = now + SECONDS_PER_POST
         if replacing:
@@ -126,6 +127,14 @@ class Outbox:
         if post.asks and not self.will_ask(post.channel, post.topic):
             self._show(post, post.asks, message)
         self._memory.save()
+
+    def _withdraw_allow(self, rejected: Post) -> None:
+        waiting, question = self._state.outbox, (rejected.channel, rejected.topic, rejected.asks)
+        for number, each in enumerate(waiting):
+            if each.choices and (each.channel, each.topic, each.asks) == question:
+                if each is not rejected:
+                    waiting[number : number + 1] = when_rejected(each)
+                return
 
     async def _post_once(self, post: Post) -> str:
         unconfirmed = self._state.unconfirmed

@@ -26,6 +26,8 @@ class StandIn:
         self.unconfirmed = deque()
         """What to do after taking each of the next posts, which then gets no confirmation."""
         self.refused = 0
+        self.rejected = None
+        """Words for which a post is refused for good."""
         self.connections = 0
         self.unacknowledged = {}
         self._socket = None
@@ -139,6 +141,8 @@ class StandIn:
             return (
                 self.faults.popleft() if self.faults else web.Response(status=503, text="<html>Down</html>")
             )
+        if self.rejected and self.rejected in body["text"]:
+            return failure("invalid_blocks")
         if len(body["text"]) > 3000:
             return failure("msg_too_long")
         if method == "chat.postMessage":

@@ -134,3 +134,19 @@ def test_a_request_whose_middle_is_left_out_cannot_be_allowed_in_slack(team, sla
     slack.click(asked, "Refuse")
     slack.expect(topic, "completed", card=True)
     assert not (workspace / "unseen").exists()
+
+
+def test_a_request_of_which_slack_rejected_a_piece_can_only_be_refused(team, slack):
+    team.agent("worker", Call("Bash", {"command": f"echo {'x' * 4000}"}), "done")
+    team.cortexfs.write("config/settings.local.json", {"permissions": [{"tool": "Bash", "action": "ask"}]})
+    slack.rejected = "wants to"
+    server = team.cortexfs.serve()
+    topic = slack.say("!thread worker Write")
+    slack.expect(topic, "Answer with a button")
+    assert '"Allow"' not in json.dumps(slack.messages)
+    notice = slack.expect(topic, "Slack rejected part of this request")
+    slack.say("yes", under=topic)
+    slack.expect(topic, "Nothing was granted")
+    assert len(server.get("/v1/questions")) == 1
+    slack.click(notice, "Refuse")
+    slack.expect(topic, "completed", card=True)
