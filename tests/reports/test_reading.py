@@ -211,7 +211,7 @@ def test_an_unknown_id_gets_one_clear_error(pair):
     for command in (
         ["session", "show", "../x"],
         ["thread", "status", "thr_00000000"],
-        ["stats", "--run", ""],
+        ["stats", "--run", "run_00000000"],
     ):
         assert "There is no" in pair(*command, code=2).stderr
 
