@@ -56,15 +56,17 @@ def stats(
 
 
 def _cost(share: Spender) -> str:
-    accounting = share.accounting
-    return cost(
-        None if accounting.unknown_calls else share.known_usd, share.known_usd, accounting.usd.historical
-    )
+    total, money = None if share.accounting.unknown_calls else share.known_usd, share.accounting.usd
+    return cost(total, share.known_usd, money.historical, money.historical_unknown)
 
 
 def _worth(share: Spender) -> Decimal:
     """An imported run adds nothing to this Home's spend, but it was not free."""
     return share.known_usd + share.accounting.usd.historical
+
+
+def _is_imported(accounting: Accounting) -> bool:
+    return bool(accounting.usd.historical or accounting.usd.historical_unknown)
 
 
 def account_fields(accounting: Accounting) -> dict[str, object]:
@@ -75,10 +77,11 @@ def account_fields(accounting: Accounting) -> dict[str, object]:
         f"{tokens.cache_read:,} read, {tokens.cache_write:,} written",
     )
     basis = ", ".join(f"{usd(amount)} {label}" for label, amount in parts.items() if amount)
+    imported = cost(None if money.historical_unknown else money.historical, money.historical)
     return {
         "Billed": usd(money.total) + f" ({basis})" * bool(basis),
         "Subscription": f"{usd(covered)} at API prices" if covered else None,
-        "Historical": f"{usd(money.historical)}, spent before an import" if money.historical else None,
+        "Historical": f"{imported}, spent before an import" if _is_imported(accounting) else None,
         "Calls": f"{accounting.calls:,} in {counted(accounting.attempts, 'attempt')}"
         + f", {unknown:,} of unknown cost" * bool(unknown),
         "Tokens in": f"{tokens.input:,} uncached; cache: {cached}",
@@ -164,7 +167,7 @@ def _shares(title: str, shares: Sequence[Share], limit: int | None) -> None:
 
 def _counts(accounting: Accounting) -> list[str | None]:
     """Imported calls and their tokens are not counted, which is not to say that there were none."""
-    tokens, imported = accounting.tokens, accounting.usd.historical and not accounting.calls
+    tokens, imported = accounting.tokens, _is_imported(accounting) and not accounting.calls
     counts = (accounting.calls, tokens.input + tokens.cache_write, tokens.cache_read, tokens.output)
     return [None if imported else f"{count:,}" for count in counts]
 

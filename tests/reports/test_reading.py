@@ -308,4 +308,7 @@ def test_imported_work_of_unknown_cost_is_not_listed_as_free(pair, model_server,
     (thread,) = (row for row in pair.json("thread", "list", "--all") if row["sessionId"] == session)
     for command in (("session", "list"), ("thread", "list", "--all"), ("thread", "status", thread["id"])):
         assert "$0.00+? historical" in pair(*command).stdout
+    shown = pair("stats", "--run", thread["runId"]).stdout
+    assert "$0.00+?, spent before an import" in shown
+    assert "$0.00+? historical" in shown
     assert (thread["totalCostUsd"], thread["historicalUnknown"]) == (0, 1)
