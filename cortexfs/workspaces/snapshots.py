@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from cortexfs.errors import CortexError
 from cortexfs.home.files import make_folder
-from cortexfs.home.git import PLAIN_DIFF, Git, GitError
+from cortexfs.home.git import Git, GitError
 from cortexfs.home.lock import short_lock
 from cortexfs.home.paths import Home
 from cortexfs.home.scratch import Scratch
 from cortexfs.record.secrets import Secrets
 from cortexfs.text import printable
-from cortexfs.workspaces import store
+from cortexfs.workspaces import patches, store
 from cortexfs.workspaces.listing import (
     WHY_WITHHELD,
     SnapshotError,
@@ -33,9 +33,7 @@ from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
 from cortexfs.workspaces.survey import read_surveys, record_survey
 from cortexfs.workspaces.undoing import Span, Undoing, Undone
 
-_FILE_START = re.compile(r"(?m)^(?=diff --git )")
 _WITHHELD = re.compile(rf"(?m)^(index \S+|(new|deleted) file mode) {store.WITHHELD_MODE}$")
-_BINARY = re.compile(r"(?m)^index (\w+)\.\.(\w+).*\nGIT binary patch$")
 
 
 class Taken(NamedTuple):
@@ -160,35 +158,20 @@ class Snapshots:
             )
         }
 
-    def _blob(self, id: str) -> bytes:
-        return self._store.raw("cat-file", "blob", id)
-
     def _holds_secret(self, content: bytes) -> bool:
         return self._secrets.mask_bytes(content) is not content
 
     def _changed(self, before: str, after: str) -> dict[str, list[str]]:
-        """Each path, with its mode and its blob on either side."""
         store.create_store(self._home)
-        fields = self._store.names("diff-tree", "-r", "-z", before, after)
-        return {
-            printable(name): details[1:].split()
-            for details, name in zip(fields[::2], fields[1::2], strict=True)
-        }
+        return patches.changes(self._store, before, after)
 
     def _diff(self, spans: Sequence[Span], binary: bool) -> Patch:
         parts, names = [], set[str]()
-        command = ("diff-tree", "--binary" if binary else "-p", "-M", *PLAIN_DIFF)
         for span in spans:
-            changed, text = self._changed(*span), self._store.raw(*command, *span).decode(errors="replace")
-            # Binary content is encoded, so no mask would find a secret in it.
-            secret = {blob for blob in _binary_blobs(text) if self._holds_secret(self._blob(blob))}
-            names.update(name for name in changed if {store.WITHHELD_MODE, *secret} & {*changed[name]})
-            # A file that is withheld on one side only has two parts, as if deleted and then added.
-            files = [(part.partition("\n")[0], part) for part in _FILE_START.split(text)]
-            hidden = {
-                heading for heading, part in files if _WITHHELD.search(part) or secret & _binary_blobs(part)
-            }
-            parts += [part for heading, part in files if heading not in hidden]
+            names.update(name for name, sides in self._changed(*span).items() if store.WITHHELD_MODE in sides)
+            text, secret = patches.between(self._store, *span, self._secrets, binary=binary)
+            names.update(secret)
+            parts.append(patches.without(text, _WITHHELD.search))
         gaps = [f"{name} changed, and is not shown: {WHY_WITHHELD}." for name in sorted(names)]
         return Patch(self._secrets.mask("".join(parts)), gaps)
 
@@ -201,7 +184,3 @@ class Snapshots:
         except (GitError, OSError) as error:
             kept = f"\nWhat it removed or replaced until then is in {aside}." * aside.exists()
             raise CortexError(printable(f"Restoring the files of {folder} stopped: {error}{kept}")) from error
-
-
-def _binary_blobs(patch: str) -> set[str]:
-    return {blob for sides in _BINARY.findall(patch) for blob in sides if blob.strip("0")}
