@@ -1,7 +1,6 @@
 """A child's own worktree: made before its first turn, and removed after its last if it holds nothing."""
 
 import asyncio
-from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from cortexfs.sessions.state import Sessions
 from cortexfs.tools.base import Site
 from cortexfs.tools.processes import Processes
 from cortexfs.workspaces.refs import WorkspaceRef, Workspaces
-from cortexfs.workspaces.setup import Preparer, setup_step
+from cortexfs.workspaces.setup import Preparer
 from cortexfs.workspaces.worktrees import Worktrees
 
 
@@ -82,8 +81,7 @@ class Isolation:
 
     def _preparer(self, run: Run) -> Preparer:
         library = run.config.current
-        setup_for = partial(setup_step, library, self._processes)
-        return Preparer(self._worktrees, self._workspaces, library, setup_for)
+        return Preparer(self._worktrees, self._workspaces, library, self._processes)
 
     async def leave(self, tree: Tree, record: Delegation) -> list[Event]:
         if (owned := _own_worktree(tree, record)) is None:

@@ -26,8 +26,7 @@ from cortexfs.tools.safety import sandbox
 from cortexfs.tools.safety.confinement import wants_sandbox
 from cortexfs.tools.safety.rules import matches
 from cortexfs.workspaces.refs import WorkspaceRef
-from cortexfs.workspaces.setup import setup_step
-from cortexfs.workspaces.worktrees import Setup
+from cortexfs.workspaces.setup import Preparer
 
 UNATTENDED = RunOptions(attendance="dispatched")
 SLOW_TO_LOAD = ("git", "ruamel.yaml", "pycurl")
@@ -122,8 +121,9 @@ class ThreadHost:
                 '"action": "allow"}.'
             )
 
-    def setup(self, workspace: Path) -> Setup | None:
-        return setup_step(self._owner.config.current, self._owner.processes, workspace)
+    def preparer(self) -> Preparer:
+        owner = self._owner
+        return Preparer(owner.worktrees, owner.workspaces, owner.config.current, owner.processes)
 
     async def start(self, template: str, message: str, task: TaskRef, workspace: WorkspaceRef) -> RunHandle:
         metadata = Metadata(trigger="task", task=task)

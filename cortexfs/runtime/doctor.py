@@ -24,7 +24,7 @@ from cortexfs.tools.processes import Processes
 from cortexfs.tools.safety import sandbox
 from cortexfs.tools.safety.confinement import confinement_for
 from cortexfs.workspaces.refs import Workspaces
-from cortexfs.workspaces.setup import SETUP_SECONDS, SHOWN_CHARACTERS, setup_step
+from cortexfs.workspaces.setup import SETUP_SECONDS, SHOWN_CHARACTERS, Preparer
 from cortexfs.workspaces.worktrees import Worktrees
 
 Level = Literal["ok", "warning", "error"]
@@ -150,8 +150,9 @@ async def _test_project(library: Library, processes: Processes, project: Path) -
     if not settings.test:
         raise CortexError(f'Set "test" for {project} under "workspaces" in config/settings.json.')
     workspaces = Workspaces(home)
-    worktrees, setup = Worktrees(home, workspaces), setup_step(library, processes, project)
-    ref = await worktrees.create(workspaces.register(project), "doctor", copy=settings.copy, setup=setup)
+    worktrees = Worktrees(home, workspaces)
+    ref = await worktrees.plan(workspaces.register(project), "doctor")
+    await Preparer(worktrees, workspaces, library, processes).make(ref)
     try:
         site = Site(home, workspaces.path(ref), project=project)
         confinement = confinement_for(site, library.settings, settings)

@@ -1,7 +1,6 @@
 """A thread's own worktree."""
 
 import asyncio
-from functools import partial
 
 from cortexfs.config.library import Library
 from cortexfs.errors import CortexError, RecordingError
@@ -14,7 +13,7 @@ from cortexfs.threads.recovery import cut_off
 from cortexfs.threads.state import Thread
 from cortexfs.threads.timeline import commit_at, last_snapshot
 from cortexfs.workspaces.refs import WorkspaceRef
-from cortexfs.workspaces.setup import Preparer, Saved, setup_step
+from cortexfs.workspaces.setup import Preparer, Saved
 from cortexfs.workspaces.snapshots import Snapshots
 from cortexfs.workspaces.worktrees import Worktrees
 
@@ -71,5 +70,4 @@ def _worktrees(services: Services) -> Worktrees:
 
 
 def _preparer(services: Services, library: Library) -> Preparer:
-    setup_for = partial(setup_step, library, services.processes)
-    return Preparer(_worktrees(services), services.workspaces, library, setup_for)
+    return Preparer(_worktrees(services), services.workspaces, library, services.processes)

@@ -1,6 +1,5 @@
 """Making a worktree ready for work: the project's `copy` and `setup`, and the work of a lost folder."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,12 +43,12 @@ class Preparer:
         worktrees: Worktrees,
         workspaces: Workspaces,
         library: Library,
-        setup_for: Callable[[Path], Setup | None],
+        processes: Processes,
     ) -> None:
         self._worktrees = worktrees
         self._workspaces = workspaces
         self._library = library
-        self._setup_for = setup_for
+        self._processes = processes
 
     async def make(self, planned: WorkspaceRef) -> None:
         await self._worktrees.make(planned, *self._supplies(planned))
@@ -75,10 +74,11 @@ class Preparer:
 
     def _supplies(self, ref: WorkspaceRef) -> tuple[tuple[str, ...], Setup | None]:
         project = self._workspaces.path(ref.origin)
-        return self._library.workspace_settings(project).copy, self._setup_for(project)
+        setup = _setup_step(self._library, self._processes, project)
+        return self._library.workspace_settings(project).copy, setup
 
 
-def setup_step(library: Library, processes: Processes, project: Path) -> Setup | None:
+def _setup_step(library: Library, processes: Processes, project: Path) -> Setup | None:
     """The project's `setup` command. `project` is the user's checkout."""
     settings = library.workspace_settings(project)
     if not (command := settings.setup):

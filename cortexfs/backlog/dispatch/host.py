@@ -9,7 +9,7 @@ from cortexfs.errors import CostLimitError
 from cortexfs.sessions.events import Outcome
 from cortexfs.threads.events import TaskRef
 from cortexfs.workspaces.refs import WorkspaceRef
-from cortexfs.workspaces.worktrees import Setup
+from cortexfs.workspaces.setup import Preparer
 
 Position = Literal["due", "busy", "cancelled"]
 """To be resumed; running or waiting; ended by the user."""
@@ -29,7 +29,7 @@ class Host(Protocol):
     def check(self, template: str, workspace: Path) -> None:
         """Raises if a thread of this template could not do its work. Nothing is spent."""
 
-    def setup(self, workspace: Path) -> Setup | None: ...
+    def preparer(self) -> Preparer: ...
 
     async def start(self, template: str, message: str, task: TaskRef, workspace: WorkspaceRef) -> Started: ...
 

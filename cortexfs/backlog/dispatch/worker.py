@@ -20,7 +20,6 @@ from cortexfs.sessions.events import Outcome
 from cortexfs.threads.events import TaskRef
 from cortexfs.threads.state import Threads
 from cortexfs.workspaces.refs import WorkspaceRef
-from cortexfs.workspaces.setup import Preparer
 
 LOG = logging.getLogger(__name__)
 
@@ -93,7 +92,7 @@ class Worker:
         planned = await self._desk.worktrees.plan(self._code.workspace, name, self._code.ref)
         await self._save(lambda board: board.record(self._id, worktree=planned, change=None, merged=False))
         try:
-            await self._preparer().make(planned)
+            await self._host.preparer().make(planned)
         except CortexError:
             await self._save(lambda board: board.record(self._id, worktree=None))
             raise
@@ -118,7 +117,7 @@ class Worker:
         if work.thread and await asyncio.to_thread(self._last_workspace, work) == worktree:
             await self._host.restore_worktree(work.thread, work.sessions[-1])
             return
-        for note in await self._preparer().recover(worktree):
+        for note in await self._host.preparer().recover(worktree):
             LOG.warning("Task %s: %s", self._id, note)
 
     def _last_workspace(self, work: Work) -> WorkspaceRef | None:
@@ -126,10 +125,6 @@ class Worker:
         folder = folder_of(self._desk.home, work.sessions[-1])
         threads = Tree.read(folder, Threads).state(Threads) if folder.is_dir() else ()
         return next((each.created.workspace for each in threads if each.id == work.thread), None)
-
-    def _preparer(self) -> Preparer:
-        desk = self._desk
-        return Preparer(desk.worktrees, desk.workspaces, desk.config.current, self._host.setup)
 
     def _close(self, board: Board, outcome: Outcome) -> Board:
         """A thread that concluded has settled its task. This is for those that were stopped from outside."""
