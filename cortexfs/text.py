@@ -27,5 +27,11 @@ def shorten(text: str, limit: int) -> str:
     return text[:half] + _gap(len(text) - 2 * half) + text[len(text) - half :]
 
 
+def fold_binary(patch: str) -> str:
+    """A patch for reading, with a line in place of each large binary file."""
+    large = r"\nGIT binary patch\n(?:(?!diff --git ).*\n){11,}"
+    return re.sub(large, "\nGIT binary patch (not shown; a pipe or a file gets it)\n", patch)
+
+
 def _gap(count: int) -> str:
     return f"\n[… {count:,} characters left out …]\n"

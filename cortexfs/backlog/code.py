@@ -6,7 +6,6 @@ from functools import cached_property
 
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.branch import Branch, changed_files
-from cortexfs.backlog.masking import masked_patch
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.stranded import is_stranded
 from cortexfs.backlog.task import Task
@@ -146,7 +145,7 @@ class Code:
         text, names = patches.between(self._git, *span, secrets, binary=True)
         why = "it is a binary file with a secret in it, which landing does not take out"
         gaps = [secrets.mask(f"{name} changed, and is not shown: {why}.") for name in names]
-        return masked_patch(text, secrets), gaps
+        return text, gaps
 
     def unlanded_files(self) -> list[str]:
         span = self.unlanded()

@@ -12,7 +12,6 @@ from typing import TypeVar
 import msgspec
 
 from cortexfs.backlog.board import Board
-from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.readiness import faults
 from cortexfs.backlog.records import Binding, Ledger, Work
 from cortexfs.backlog.stranded import is_stranded, stranded
@@ -27,6 +26,7 @@ from cortexfs.home.files import make_folder, replace_file, sync_folder, sync_nam
 from cortexfs.home.lock import short_lock
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.paths import Home
+from cortexfs.record.masking import masked_text
 from cortexfs.record.secrets import Secrets
 from cortexfs.threads.task_folder import manager_folder
 

@@ -5,13 +5,13 @@ from typing import Any
 import msgspec
 
 from cortexfs.backlog.board import Board
-from cortexfs.backlog.masking import masked_patch, masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import standing
 from cortexfs.backlog.stranded import advice, is_stranded, stand_in, stranded
 from cortexfs.backlog.task import Task
 from cortexfs.home.git import PLAIN_DIFF, Git
 from cortexfs.home.model import Shape
+from cortexfs.record.masking import masked_patch, masked_text
 from cortexfs.record.secrets import Secrets
 from cortexfs.threads.task_folder import manager_folder
 

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import TextIO
 import click
 
 from cortexfs.home.model import to_json
-from cortexfs.text import safe
+from cortexfs.text import fold_binary, safe
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -71,9 +70,7 @@ def print_patch(patch: str) -> None:
     if not sys.stdout.isatty():
         print_exactly(patch.encode(errors="surrogateescape"))
         return
-    large = r"\nGIT binary patch\n(?:(?!diff --git ).*\n){11,}"
-    patch = re.sub(large, "\nGIT binary patch (not shown; a pipe or a file gets it)\n", patch)
-    for line in patch.removesuffix("\n").split("\n"):
+    for line in fold_binary(patch).removesuffix("\n").split("\n"):
         echo(line.removesuffix("\r"), color={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
 
 

@@ -9,7 +9,6 @@ from functools import partial
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
 from cortexfs.backlog.findings import Noted, findings
-from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.readiness import State, standing
 from cortexfs.backlog.records import Work
@@ -21,6 +20,7 @@ from cortexfs.home.model import Shape
 from cortexfs.home.paths import Home
 from cortexfs.record.accounting import Accounting
 from cortexfs.record.kept import KeptValues
+from cortexfs.record.masking import masked_text
 from cortexfs.reports.lookup import find
 from cortexfs.reports.standing import Presence
 from cortexfs.reports.stats import spent_in, spent_since

@@ -25,7 +25,7 @@ from cortexfs.runtime.api import delegations, threads
 from cortexfs.runtime.client import find_owner, perform
 from cortexfs.runtime.operations import ById, Nothing, Operation, Request, Result
 from cortexfs.runtime.serve import serve_detached
-from cortexfs.text import shorten
+from cortexfs.text import fold_binary, shorten
 
 LONGEST_WAIT = 3600
 LONGEST_ANSWER = 120_000
@@ -149,7 +149,9 @@ class OutsideTools:
     async def thread_diff(self, thread_id: str) -> object:
         """Read what a thread changed, as a patch."""
         changes = await self._call(threads.thread_diff, ById(thread_id))
-        return "".join(f"{gap}\n" for gap in changes.gaps) + changes.diff or "It changed nothing."
+        return (
+            "".join(f"{gap}\n" for gap in changes.gaps) + fold_binary(changes.diff) or "It changed nothing."
+        )
 
     async def thread_resume(self, thread_id: str) -> object:
         """Go on with a thread that failed or was interrupted."""

@@ -3,7 +3,7 @@
 import time
 
 from cortexfs.errors import ConflictError
-from cortexfs.home.git import PLAIN_DIFF, Git, GitError
+from cortexfs.home.git import Git, GitError
 from cortexfs.text import printable
 
 LISTING_PAUSES = (0.05, 0.5)
@@ -66,7 +66,3 @@ def land(checkout: Git, commit: str, message: str) -> list[str]:
     except GitError as error:
         raise ConflictError(printable(f"Nothing was landed. {error}")) from error
     return list(map(printable, checkout.names("diff-tree", "-r", "-z", "--name-only", head, result)))
-
-
-def patch(git: Git, before: str, after: str) -> str:
-    return git.raw("diff-tree", "-p", "-M", *PLAIN_DIFF, before, after).decode(errors="replace")

@@ -15,7 +15,6 @@ from cortexfs.home.git import Git, GitError
 from cortexfs.home.model import Model, to_json
 from cortexfs.home.scratch import Scratch
 from cortexfs.text import printable
-from cortexfs.workspaces import branches
 from cortexfs.workspaces.refs import Worktree
 
 
@@ -186,10 +185,6 @@ class Checkout:
         """Every line of work that the next commit must hold, the branch's own first."""
         heads = filter(None, [tip, self.git.commit_of("HEAD"), self.git.commit_of("MERGE_HEAD")])
         return sorted(self.git("merge-base", "--independent", *heads).split(), key=lambda head: head != tip)
-
-    def diff(self) -> str:
-        work = self.tree() if self.folder.exists() else self._branch
-        return branches.patch(self.repository, self.worktree.base, work)
 
     def remove(self) -> None:
         try:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from cortexfs.home.git import PLAIN_DIFF, Git
+from cortexfs.record.masking import masked_patch
 from cortexfs.record.secrets import Secrets
 from cortexfs.text import printable
 
@@ -20,7 +21,7 @@ def changes(git: Git, before: str, after: str) -> dict[str, list[str]]:
 
 
 def between(git: Git, before: str, after: str, secrets: Secrets, *, binary: bool) -> tuple[str, list[str]]:
-    """The patch, whose text is yet to be masked, and the paths that it leaves out.
+    """The masked patch, and the paths that it leaves out.
 
     Binary content is encoded, so no mask would find a secret in it.
     """
@@ -28,10 +29,11 @@ def between(git: Git, before: str, after: str, secrets: Secrets, *, binary: bool
     text = git.raw(*command, before, after).decode(errors="replace")
     contents = ((blob, git.raw("cat-file", "blob", blob)) for blob in _binary_blobs(text))
     secret = {blob for blob, content in contents if secrets.mask_bytes(content) is not content}
-    if not secret:
-        return text, []
-    names = [name for name, sides in changes(git, before, after).items() if secret.intersection(sides)]
-    return without(text, lambda part: secret & _binary_blobs(part)), names
+    names = []
+    if secret:
+        names = [name for name, sides in changes(git, before, after).items() if secret.intersection(sides)]
+        text = without(text, lambda part: secret & _binary_blobs(part))
+    return masked_patch(text, secrets), names
 
 
 def without(patch: str, is_hidden: Callable[[str], object]) -> str:

@@ -173,7 +173,7 @@ class Snapshots:
             names.update(secret)
             parts.append(patches.without(text, _WITHHELD.search))
         gaps = [f"{name} changed, and is not shown: {WHY_WITHHELD}." for name in sorted(names)]
-        return Patch(self._secrets.mask("".join(parts)), gaps)
+        return Patch("".join(parts), gaps)
 
     def _undo(self, folder: Path, spans: Sequence[Span], aside: Path, surveys: Sequence[str]) -> Undone:
         try:

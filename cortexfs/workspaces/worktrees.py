@@ -33,25 +33,12 @@ class Worktrees:
         # Git's list of worktrees is not safe against concurrent changes.
         self._turn = asyncio.Lock()
 
-    async def create(
-        self,
-        ref: WorkspaceRef,
-        name: str,
-        base: str = "HEAD",
-        copy: Sequence[str] = (),
-        setup: Setup | None = None,
-    ) -> WorkspaceRef:
-        """A new worktree on a new branch. `copy` names files of the user's checkout to take along."""
-        planned = await self.plan(ref, name, base)
-        await self.make(planned, copy, setup)
-        return planned
-
     async def plan(self, ref: WorkspaceRef, name: str, base: str = "HEAD") -> WorkspaceRef:
         """The reference that a new worktree will have. Nothing is written."""
         return replace(ref, worktree=await asyncio.to_thread(self._plan, ref, name, base))
 
     async def make(self, planned: WorkspaceRef, copy: Sequence[str] = (), setup: Setup | None = None) -> None:
-        """Make a planned worktree, or leave nothing of it."""
+        """Make a planned worktree, or leave nothing of it. `copy` names files of the user's to take along."""
         try:
             await self.ensure(planned, copy, setup)
         except BaseException:
@@ -89,10 +76,6 @@ class Worktrees:
     async def commit(self, ref: WorkspaceRef, message: str) -> None:
         """Put the worktree's work on its branch."""
         await self.exclusively(ref, lambda checkout: checkout.commit(message))
-
-    async def diff(self, ref: WorkspaceRef) -> str:
-        """Everything since its base, committed or not."""
-        return await asyncio.to_thread(lambda: self.open(ref).diff())
 
     async def land(self, ref: WorkspaceRef, message: str) -> list[str]:
         """Commit the work, merge it into the user's checkout and clear up. Returns the changed files."""

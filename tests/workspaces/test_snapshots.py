@@ -101,7 +101,8 @@ async def test_a_snapshot_is_restored_into_a_worktree(home, snapshots, workspace
     ref = workspaces.register(repository(workspace, {"a": "1", "b": "2"}))
     (workspace / "a").unlink()
     write(workspace, {"b": "3", "c": "4"})
-    fork = await Worktrees(home, workspaces).create(ref, "fork")
+    worktrees = Worktrees(home, workspaces)
+    await worktrees.make(fork := await worktrees.plan(ref, "fork"))
     await snapshots.restore(await take(snapshots, ref), fork)
     assert contents(workspaces.path(fork)) == {"b": "3", "c": "4"}
 
@@ -145,3 +146,15 @@ async def test_undo_destroys_nothing_and_names_what_it_cannot_restore(
     assert set(left.values()) <= {*now.values(), *contents(tmp_path / "aside").values()}
     named = {gap.split()[0] for gap in done.gaps}
     assert all(now.get(name) == text or name in named or ".env" in name for name, text in original.items())
+
+
+async def test_a_secret_that_git_cuts_short_in_a_hunks_heading_is_masked(home, workspaces, workspace):
+    key, secrets = "sk-" + "0123456789abcdef" * 6, Secrets()
+    snapshots, text = Snapshots(home, workspaces, secrets), f"key = {key}\n" + "  more\n" * 8
+    ref = workspaces.register(repository(workspace, {"a.py": text}))
+    before = await take(snapshots, ref)
+    write(workspace, {"a.py": text + "  new\n"})
+    after = await take(snapshots, ref)
+    secrets.add(key)
+
+    assert "@@ key = [masked secret]\n" in (await snapshots.diff([(before, after)])).text

@@ -19,6 +19,17 @@ def origin(workspaces, workspace):
     return workspaces.register(repository(workspace, {"a": "1\n", "b": "2\n"}))
 
 
+async def create(worktrees, origin, name, base="HEAD", **supplies):
+    planned = await worktrees.plan(origin, name, base)
+    await worktrees.make(planned, **supplies)
+    return planned
+
+
+def work_in(worktrees, ref):
+    checkout = worktrees.open(ref)
+    return checkout.repository("diff-tree", "-p", checkout.worktree.base, checkout.tree())
+
+
 def leftovers(workspace):
     return (
         git(workspace, "branch", "--list", "cortex*") + git(workspace, "worktree", "list").partition("\n")[2]
@@ -26,7 +37,7 @@ def leftovers(workspace):
 
 
 async def test_eight_at_once_without_a_remote_and_clean_ones_go(worktrees, workspaces, origin, workspace):
-    refs = await asyncio.gather(*(worktrees.create(origin, "../same name") for _ in range(8)))
+    refs = await asyncio.gather(*(create(worktrees, origin, "../same name") for _ in range(8)))
     assert len({git(workspaces.path(ref), "branch", "--show-current") for ref in refs}) == 8
     assert await asyncio.gather(*map(worktrees.remove_if_clean, refs)) == [None] * 8
     assert not leftovers(workspace)
@@ -52,7 +63,7 @@ def break_status(folder):
     ],
 )
 async def test_a_worktree_that_may_hold_work_is_kept(worktrees, workspaces, origin, work, reason):
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     work(workspaces.path(ref))
     assert reason in await worktrees.remove_if_clean(ref)
     assert workspaces.find(ref)
@@ -65,7 +76,7 @@ async def test_a_file_in_a_submodules_empty_folder_is_not_lost(
     library = repository(tmp_path / "library", {"old.py": ""})
     git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
     commit(workspace, {})
-    untouched, ref = [await worktrees.create(origin, "work") for _ in range(2)]
+    untouched, ref = [await create(worktrees, origin, "work") for _ in range(2)]
     write(workspaces.path(ref), {"lib/new.py": "work"})
     with pytest.raises(ConflictError, match=r"lib/new\.py lies in a submodule"):
         await worktrees.land(ref, "Do the work")
@@ -77,7 +88,7 @@ async def test_a_habit_of_squashing_does_not_leave_the_work_uncommitted(
     worktrees, workspaces, origin, workspace
 ):
     git(workspace, "config", f"branch.{git(workspace, 'branch', '--show-current')}.mergeOptions", "--squash")
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     write(workspaces.path(ref), {"a": "agent\n"})
     await worktrees.land(ref, "Do the work")
     assert git(workspace, "show", "HEAD:a") == "agent"
@@ -91,7 +102,7 @@ async def test_the_copies_of_a_failed_setup_are_not_work(worktrees, origin, work
     ref = await worktrees.plan(origin, "work")
     with pytest.raises(CortexError):
         await worktrees.ensure(ref, copy=["key"], setup=setup)
-    assert await worktrees.diff(ref) == ""
+    assert work_in(worktrees, ref) == ""
 
 
 async def test_landing_brings_the_work_and_not_what_was_supplied(worktrees, workspaces, origin, workspace):
@@ -99,10 +110,10 @@ async def test_landing_brings_the_work_and_not_what_was_supplied(worktrees, work
         write(folder, {"built": (folder / "key").read_text()})
 
     write(workspace, {"key": "secret", "b": "uncommitted\n"})
-    ref = await worktrees.create(origin, "work", copy=["key"], setup=setup)
+    ref = await create(worktrees, origin, "work", copy=["key"], setup=setup)
     write(workspaces.path(ref), {"a": "agent\n", "new": "n"})
     commit(workspace, {"c": "user"})
-    assert "secret" not in await worktrees.diff(ref)
+    assert "secret" not in work_in(worktrees, ref)
     assert await worktrees.land(ref, "Do the work") == ["a", "new"]
     assert contents(workspace) == {
         "a": "agent\n",
@@ -115,7 +126,7 @@ async def test_landing_brings_the_work_and_not_what_was_supplied(worktrees, work
 
 
 async def test_work_that_left_the_branch_is_landed_too(worktrees, workspaces, origin, workspace):
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     detached_commit(workspaces.path(ref))
     write(workspaces.path(ref), {"d": "4"})
     assert await worktrees.land(ref, "Do the work") == ["c", "d"]
@@ -124,13 +135,13 @@ async def test_work_that_left_the_branch_is_landed_too(worktrees, workspaces, or
 
 @pytest.mark.parametrize("edit", [write, commit])
 async def test_a_conflict_leaves_the_checkout_and_the_work(worktrees, workspaces, origin, workspace, edit):
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     write(workspaces.path(ref), {"a": "agent\n", "new": "n"})
     edit(workspace, {"a": "user\n"})
     with pytest.raises(ConflictError):
         await worktrees.land(ref, "Do the work")
     assert contents(workspace) == {"a": "user\n", "b": "2\n"}
-    assert "+agent" in await worktrees.diff(ref)
+    assert "+agent" in work_in(worktrees, ref)
 
 
 @pytest.mark.parametrize(
@@ -141,14 +152,14 @@ async def test_a_worktree_that_cannot_be_made_leaves_nothing(
     worktrees, origin, workspace, options, complaint
 ):
     with pytest.raises(CortexError, match=complaint):
-        await worktrees.create(origin, "work", **options)
+        await create(worktrees, origin, "work", **options)
     assert not leftovers(workspace)
 
 
 async def test_work_survives_a_move_of_the_home_and_the_project(
     home, worktrees, workspaces, origin, workspace
 ):
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     write(workspaces.path(ref), {"a": "agent\n"})
     moved = Home(home.root.rename(home.root.with_name("new home")))
     workspaces = Workspaces(moved)
@@ -177,7 +188,7 @@ async def test_a_setup_that_did_not_finish_runs_again_and_then_no_more(worktrees
 
 
 async def test_the_lock_of_a_killed_git_does_not_hold_back_the_work(worktrees, workspaces, origin, workspace):
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     folder = workspaces.path(ref)
     write(folder, {"new": "work"})
     for name in ("index.lock", f"refs/heads/{ref.worktree.branch}.lock"):
@@ -187,20 +198,20 @@ async def test_the_lock_of_a_killed_git_does_not_hold_back_the_work(worktrees, w
 
 async def test_a_folder_that_a_kill_left_half_made_is_cleared_away(home, worktrees, origin):
     write(home.worktrees, {".k1ll3d00/work-123456/a": "1\n"})
-    assert await worktrees.remove_if_clean(await worktrees.create(origin, "work")) is None
+    assert await worktrees.remove_if_clean(await create(worktrees, origin, "work")) is None
     assert not list(home.worktrees.iterdir())
 
 
 async def test_a_worktree_of_a_sparse_checkout_is_sparse_and_clean(worktrees, workspaces, origin, workspace):
     commit(workspace, {"near/c": "3\n", "far/d": "4\n"})
     git(workspace, "sparse-checkout", "set", "near")
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     assert sorted(contents(workspaces.path(ref))) == ["a", "b", "near/c"]
     assert await worktrees.remove_if_clean(ref) is None
 
 
 async def test_a_worktree_that_a_kill_left_without_an_index_gets_one(worktrees, workspaces, origin):
-    ref = await worktrees.create(origin, "work")
+    ref = await create(worktrees, origin, "work")
     folder = workspaces.path(ref)
     write(folder, {"a": "changed\n"})
     (folder / git(folder, "rev-parse", "--git-path", "index")).unlink()

@@ -7,7 +7,6 @@ from cortexfs.backlog import authority, lifecycle, messages, planning, views
 from cortexfs.backlog.authority import Caller
 from cortexfs.backlog.board import Board
 from cortexfs.backlog.desk import Desk
-from cortexfs.backlog.masking import masked_text
 from cortexfs.backlog.projects import Project
 from cortexfs.backlog.task import Priority
 from cortexfs.backlog.views import Checkpoint, TaskView
@@ -16,6 +15,7 @@ from cortexfs.errors import CortexError
 from cortexfs.home.history import History
 from cortexfs.home.model import Model, Shape
 from cortexfs.home.paths import Home
+from cortexfs.record.masking import masked_text
 from cortexfs.runtime.operations import direct
 from cortexfs.runtime.orders import absolute
 from cortexfs.runtime.secrets import known_secrets

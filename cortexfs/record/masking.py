@@ -1,4 +1,4 @@
-"""Secrets in tasks and in what Git has kept, which may be older than our knowing of them."""
+"""Secrets in text that has been cut short, where only the beginning of one may be left."""
 
 import re
 
