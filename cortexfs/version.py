@@ -1,3 +1,3 @@
 """The version, which the build reads too. Asking `importlib.metadata` would slow every run."""
 
-VERSION = "0.4.0"
+VERSION = "0.5.0"
