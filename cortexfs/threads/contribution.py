@@ -14,7 +14,8 @@ _ASIDES = {"<!--": "-->", "<think>": "</think>", "<thinking>": "</thinking>"}
 _ELEMENTS = "pre|code|samp|kbd|tt|textarea|script|style|blockquote|q|del|s|strike|ul|ol"
 """HTML's ways to write code, quotes, deletions and lists."""
 _MARKUP = rf"""(?imsx)
-    (?<!`) (`+) (?!`) (?:(?!\n\s*\n).)+? (?<!`) \1 (?!`)  # A code span ends within its paragraph.
+    # A code span ends within its paragraph. Each length of opening can cost a pass over that.
+    (?<!`) (`{{1,6}}) (?!`) (?:(?!\n\s*\n).)+? (?<!`) \1 (?!`)
   | <!-- .*? (?:-->|\Z) | <(think|thinking)> .*? (?:</\2>|\Z)
   | (?P<first>^[ \t]*)? <(?P<end>/?) (?P<name>{_ELEMENTS}) (?![^\s>]) (?P<last>>[ \t]*$)?
 """
