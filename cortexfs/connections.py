@@ -4,6 +4,7 @@ The client is libcurl: importing aiohttp would add half to the time of a short c
 """
 
 import asyncio
+import os
 import re
 import ssl
 from collections.abc import Mapping
@@ -16,7 +17,10 @@ CONNECT_SECONDS = 30
 _IDLE_SECONDS = 15
 """A connection that has been idle for longer may have been dropped on the way, without notice."""
 _UNREAD_BYTES = 1 << 20
-_LOGIN = r"(?<=//)\S*@"
+_NOT_ADDED = ("Content-Type:", "Expect:")
+"""libcurl would call any body a form, and wait a second for leave to send a large one."""
+_LOGIN = r"(?<=').*@"
+"""In an address that libcurl quotes, such as a proxy's."""
 
 
 class ExchangeError(Exception):
@@ -27,7 +31,10 @@ class Connections:
     def __init__(self) -> None:
         self._pool = pycurl.AsyncCurlMulti()
         trusted = ssl.get_default_verify_paths()
-        certificates = {pycurl.CAINFO: trusted.cafile, pycurl.CAPATH: trusted.capath}
+        certificates = {
+            **dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO), trusted.cafile),
+            **dict.fromkeys((pycurl.CAPATH, pycurl.PROXY_CAPATH), trusted.capath),
+        }
         self._options: dict[int, object] = {
             **{option: path for option, path in certificates.items() if path},
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
@@ -50,12 +57,11 @@ class Connections:
     ) -> "Exchange":
         """No connection is touched yet. The exchange fails if nothing arrives for `silence` seconds."""
         options = self._options | {
-            pycurl.URL: url.encode(),
-            pycurl.PROXY: proxy.encode(),
+            pycurl.URL: os.fsencode(url),
+            pycurl.PROXY: os.fsencode(proxy),
             pycurl.NOBODY: method == "HEAD",
             pycurl.CUSTOMREQUEST: method,
-            # An empty `Expect` keeps libcurl from asking leave to send a large body, which costs a second.
-            pycurl.HTTPHEADER: ["Expect:", *map(": ".join, headers.items())],
+            pycurl.HTTPHEADER: [*map(": ".join, headers.items()), *_NOT_ADDED],
         }
         if isinstance(body, bytes):
             options[pycurl.POSTFIELDS] = body
@@ -132,6 +138,8 @@ class Exchange:
         """False once the whole response is in."""
         assert self._transfer, "`send` comes first"
         try:
+            if self._transfer.cancelled():
+                raise ExchangeError("the connection was closed here")
             if self._transfer.done():
                 self._transfer.result()
                 return False
@@ -146,7 +154,7 @@ class Exchange:
     def _explain(self, code: int, detail: str) -> str:
         if code == pycurl.E_ABORTED_BY_CALLBACK:
             return "the connection broke before any answer"
-        cause = re.sub(_LOGIN, "", detail) or pycurl.easy_strerror(code)  # It may quote a proxy's address.
+        cause = re.sub(_LOGIN, "", detail) or pycurl.easy_strerror(code)
         return f"the connection broke ({cause})" if self.sent else f"cannot connect ({cause})"
 
     def _connected(self, *_: object) -> int:
@@ -159,11 +167,11 @@ class Exchange:
             return  # A trailer, or a proxy's answer.
         if not line.isspace():
             self._head.append(line.decode("latin-1"))
-            return
-        (first, *fields), self._head = self._head, []
-        if (status := int(first.split()[1][:3])) >= 200:
-            pairs = (field.partition(":") for field in fields)
-            self.status, self.headers = status, {name.lower(): value.strip() for name, _, value in pairs}
+        elif self._head:
+            (first, *fields), self._head = self._head, []
+            if (status := int(first.split()[1][:3])) >= 200:
+                pairs = (field.partition(":") for field in fields)
+                self.status, self.headers = status, {name.lower(): value.strip() for name, _, value in pairs}
             self._arrived()
 
     def _take_content(self, data: bytes) -> int | None:

@@ -1,6 +1,7 @@
 """The HTTP client against servers that answer byte by byte as each test says."""
 
 import asyncio
+import base64
 import gzip
 import re
 import ssl
@@ -147,6 +148,26 @@ async def test_a_slow_reader_gets_a_large_response_whole_and_in_bounded_pieces(s
     assert b"Expect" not in server.requests[0][:1000]
 
 
+@pytest.mark.parametrize("given", [{}, {"content-type": "audio/wav"}])
+async def test_a_body_has_only_the_type_that_it_is_given(serve, opened, given):
+    server = await serve(response(b""))
+
+    with opened().prepare("POST", server.url, given, b"RIFF") as exchange:
+        await exchange.send()
+
+    assert re.findall(r"(?i)content-type:\s*(\S*)", server.requests[0].decode()) == list(given.values())
+
+
+async def test_closing_the_pool_breaks_an_exchange_that_is_under_way(serve, opened):
+    server, client = await serve(response(b"whole")[:-1]), opened()
+
+    with client.prepare("GET", server.url, {}) as exchange:
+        await exchange.send()
+        await client.close()
+        with pytest.raises(ExchangeError, match="closed here"):
+            await exchange.read_all()
+
+
 async def test_no_content_is_awaited_for_a_head_request(serve, opened):
     server = await serve(response(b"12345")[:-5])
 
@@ -184,9 +205,19 @@ async def test_calls_go_through_the_proxy_except_to_loopback(serve, opened, auth
     assert await fetch(http, near.url) == b"near"
 
 
+async def test_a_proxy_may_use_tls_and_any_password(serve, opened, authority, tmp_path, monkeypatch):
+    proxy = await serve(response(b"far"), tls=tls_for(authority, "127.0.0.1"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.replace("//", "//me:p@s [s/@"))
+
+    assert await fetch(opened(Http), "http://model.invalid/v1") == b"far"
+    assert b"Proxy-Authorization: Basic " + base64.b64encode(b"me:p@s [s/") in proxy.requests[0]
+
+
 @pytest.mark.parametrize("port", ["not-a-port", None])
-async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(opened, monkeypatch, port):
-    monkeypatch.setenv("HTTPS_PROXY", f"http://me:hunter2@127.0.0.1:{port or free_port()}")
+@pytest.mark.parametrize("login", ["http://me:hunter2", "me:hunter2", "http://me:a hunter2"])
+async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(opened, monkeypatch, login, port):
+    monkeypatch.setenv("HTTPS_PROXY", f"{login}@127.0.0.1:{port or free_port()}")
 
     with pytest.raises(ExchangeError, match=r"cannot connect \(.*127\.0\.0\.1") as raised:
         await fetch(opened(Http), "https://model.invalid/v1")

@@ -64,9 +64,13 @@ def address_of(profile: Profile) -> Address:
 
 def _encoded(parts: SplitResult) -> str:
     """People type an address as they would into a browser, with spaces, or an `@` in its password."""
-    login, at, host = parts.netloc.rpartition("@")
     path, query = (quote(each, safe=punctuation) for each in (parts.path, parts.query))
-    return parts._replace(netloc=quote(login, safe=":%") + at + host, path=path, query=query).geturl()
+    return parts._replace(netloc=with_encoded_login(parts.netloc), path=path, query=query).geturl()
+
+
+def with_encoded_login(authority: str) -> str:
+    login, at, host = authority.rpartition("@")
+    return quote(os.fsencode(login), safe=":%") + at + host
 
 
 def seller_of(profile: Profile) -> str | None:

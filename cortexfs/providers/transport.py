@@ -7,7 +7,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from cortexfs.connections import Connections, Exchange, ExchangeError
-from cortexfs.providers.address import Address
+from cortexfs.providers.address import Address, with_encoded_login
 from cortexfs.providers.attempt import MAX_RESPONSE_BYTES, Attempt, Outcome
 
 SILENCE_SECONDS = 600
@@ -52,7 +52,10 @@ def _proxy_for(url: str) -> str:
         return ""
     from urllib.request import getproxies, proxy_bypass
 
-    return "" if proxy_bypass(host) else getproxies().get(parts.scheme, "")
+    if proxy_bypass(host) or not (proxy := getproxies().get(parts.scheme)):
+        return ""
+    scheme, slashes, authority = proxy.rpartition("://")
+    return scheme + slashes + with_encoded_login(authority)
 
 
 async def _read(exchange: Exchange, attempt: Attempt, hear: Callable[[str], None]) -> None:

@@ -60,6 +60,7 @@ _NOT_PASSED = frozenset(
     ]
 )
 _FORM_MODEL = re.compile(rb'name="model"\r\n(?:.+\r\n)*\r\n([^\r]{1,200})\r\n')
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 _REMEMBERED_FAILURES = 256
 
 
@@ -262,7 +263,11 @@ def _model(body: bytes) -> str:
 
 
 def _passed(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name not in _NOT_PASSED and value.isascii()}
+    return {
+        name: value
+        for name, value in headers.items()
+        if name not in _NOT_PASSED and _HEADER.fullmatch(f"{name}:{value}")
+    }
 
 
 async def _start(send: Send, status: int, headers: Mapping[str, str]) -> None:
