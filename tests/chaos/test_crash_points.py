@@ -140,7 +140,7 @@ async def test_a_worktree_that_cannot_be_cleared_away_hides_no_cancellation(disk
         raise asyncio.CancelledError
 
     workspaces = Workspaces(home)
+    worktrees = Worktrees(home, workspaces)
+    planned = await worktrees.plan(workspaces.register(workspace), "work")
     with pytest.raises(asyncio.CancelledError):
-        await Worktrees(home, workspaces).create(
-            workspaces.register(workspace), "work", setup=cancelled_with_no_lock_to_take
-        )
+        await worktrees.make(planned, setup=cancelled_with_no_lock_to_take)
