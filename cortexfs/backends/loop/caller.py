@@ -18,7 +18,7 @@ from cortexfs.providers.scripted import Player
 from cortexfs.providers.transport import Http
 from cortexfs.record.ids import new_id
 from cortexfs.record.log import SessionLog
-from cortexfs.record.messages import Text, ToolCall
+from cortexfs.record.messages import AssistantMessage
 from cortexfs.record.secrets import StreamMasker
 
 CHAT = "chat"
@@ -110,13 +110,10 @@ def _variables(turn: Turn) -> dict[str, str]:
 
 def _unusable(reply: Reply, may_be_empty: bool) -> Fault | None:
     """What is wrong with a reply that arrived whole, and was paid for."""
+    message = AssistantMessage(reply.parts)
     if reply.stop == "refusal":
-        said = "".join(part.text for part in reply.parts if isinstance(part, Text))
-        return Fault("rejected", f"the model refused. {said}".strip())
-    if reply.stop == "end" and not may_be_empty:
-        for part in reply.parts:
-            if isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()):
-                return None
+        return Fault("rejected", f"the model refused. {message.text}".strip())
+    if reply.stop == "end" and not (may_be_empty or message.text.strip() or message.calls):
         return Fault("transient", "the reply was empty")
     return None
 
